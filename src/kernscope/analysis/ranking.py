@@ -1,0 +1,139 @@
+"""Ranking correct kernels by measured time, and naming a winner only on clear evidence."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, structs
+
+from kernscope.analysis import statistics
+from kernscope.model.results import Basis, Comparison, KernelResult, Outcome, Speedup, Timing
+
+# How far two processes that run the same kernel can differ, by the clock that timed them.
+# benchmarks/self_comparison.py measures this, and docs/method.md has the figures.
+MARGINS = {"device": 0.01, "wall": 0.05}
+# Launch overhead is host code that is swayed more, and it only ever overrules a device time.
+END_TO_END_MARGIN = 0.10
+
+
+class _Field(Struct):
+    """The kernels whose times can be held against one another."""
+
+    timings: dict[int, Timing]
+    basis: Basis
+
+    def blocks(self, index: int) -> statistics.Blocks:
+        timing = self.timings[index]
+        return timing.samples_us if self.basis == "time" else timing.end_to_end_samples_us
+
+    def speedup(self, index: int, over: int) -> Speedup:
+        margin = MARGINS[self.timings[index].clock if self.basis == "time" else "wall"]
+        return statistics.speedup(self.blocks(over), self.blocks(index), self._alpha, margin)
+
+    def end_to_end_speedup(self, index: int, over: int) -> Speedup:
+        if self.basis == "end_to_end" or self.timings[index].clock == "wall":
+            return self.speedup(index, over)
+        base, own = (self.timings[i].end_to_end_samples_us for i in (over, index))
+        return statistics.speedup(base, own, self._alpha, END_TO_END_MARGIN)
+
+    def beats(self, index: int, other: int) -> bool:
+        return statistics.outcome(self.speedup(index, other)) == "faster"
+
+    def lags_end_to_end(self, index: int, other: int) -> bool:
+        return statistics.outcome(self.end_to_end_speedup(index, other)) == "slower"
+
+    def outcome(self, index: int, over: int) -> Outcome:
+        outcome = statistics.outcome(self.speedup(index, over))
+        return "tie" if outcome == "faster" and self.lags_end_to_end(index, over) else outcome
+
+    @property
+    def _alpha(self) -> float:
+        return statistics.error_rate(len(self.timings))
+
+
+def rank(kernels: Sequence[KernelResult], baseline: int, basis: Basis = "time") -> Comparison:
+    """Give each timed kernel its speed-up over the baseline, and draw the conclusion."""
+    field = _field(kernels, baseline, basis)
+    results = list(kernels)
+    for index in field.timings if baseline in field.timings else ():
+        one = Speedup(1.0, 1.0, 1.0)
+        itself = index == baseline
+        results[index] = structs.replace(
+            kernels[index],
+            speedup=one if itself else field.speedup(index, baseline),
+            end_to_end_speedup=one if itself else field.end_to_end_speedup(index, baseline),
+            outcome="tie" if itself else field.outcome(index, baseline),
+        )
+
+    def cost(index: int) -> float:
+        speedup = results[index].speedup
+        return 1 / speedup.estimate if speedup else statistics.typical(field.blocks(index))
+
+    ranking = sorted(field.timings, key=cost)
+    winner, conclusion = _conclude(results, ranking, field, baseline)
+    return Comparison(
+        kernels=tuple(results),
+        baseline=baseline,
+        ranking=tuple(ranking),
+        ranked_by=field.basis,
+        winner=winner,
+        conclusion=conclusion,
+    )
+
+
+def regressions(comparison: Comparison, fail_above: float) -> dict[int, str]:
+    """The correct kernels whose whole interval is more than `fail_above` slower than baseline."""
+    found = {}
+    for index, kernel in enumerate(comparison.kernels):
+        if index == comparison.baseline or kernel.verdict != "correct":
+            continue
+        if kernel.speedup is None or kernel.speedup.high is None:
+            found[index] = "its speed-up has no interval, so the gate cannot pass it"
+        elif (least := 1 / kernel.speedup.high - 1) > fail_above:
+            found[index] = (
+                f"it takes at least {least:.1%} longer than the baseline; "
+                f"the limit is {fail_above * 100:g}%"
+            )
+    return found
+
+
+def _field(kernels: Sequence[KernelResult], baseline: int, basis: Basis) -> _Field:
+    timings = {i: k.timing for i, k in enumerate(kernels) if k.timing and k.verdict == "correct"}
+    if len({timing.clock for timing in timings.values()}) <= 1:
+        return _Field(timings, basis)
+    if all(kernels[index].command is None for index in timings):
+        return _Field(timings, "end_to_end")
+    # A traced program's wall time includes the tracer's start, so nothing is common to both.
+    clock = timings[baseline].clock if baseline in timings else "device"
+    return _Field({i: timing for i, timing in timings.items() if timing.clock == clock}, basis)
+
+
+def _conclude(
+    kernels: Sequence[KernelResult], ranking: list[int], field: _Field, baseline: int
+) -> tuple[int | None, str]:
+    correct = [index for index, kernel in enumerate(kernels) if kernel.verdict == "correct"]
+    if not correct:
+        return None, "No winner: no kernel is known to be correct."
+    if len(correct) == 1:
+        return correct[0], f"{kernels[correct[0]].id} is the only kernel shown to be correct."
+    if len(ranking) < 2:
+        return None, "No winner: no two correct kernels were timed by the same clock."
+
+    lagging = [i for i in ranking if any(field.lags_end_to_end(i, other) for other in ranking)]
+    best = next((index for index in ranking if index not in lagging), ranking[-1])
+    ahead, behind = ranking[: ranking.index(best)], ranking[ranking.index(best) + 1 :]
+    level = [other for other in behind if not field.beats(best, other)]
+    overruled = ""
+    if ahead:
+        overruled = (
+            f"{kernels[ahead[0]].id} takes the least device time, "
+            "but its end-to-end time is clearly worse."
+        )
+    if level:
+        names = " and ".join(kernels[index].id for index in [best, *level])
+        return None, f"Tie: the evidence does not separate {names}. {overruled}".strip()
+    if not behind or (best != baseline and kernels[best].outcome in ("slower", "tie")):
+        return None, f"No winner: {overruled or 'none is clearly faster than the baseline.'}"
+    speedup = kernels[best].speedup
+    gain = f", {speedup.estimate:.2f}× as fast as the baseline" if speedup else ""
+    gain = ", the baseline" if best == baseline else gain
+    untimed = " Not every correct kernel could be ranked." * (len(ranking) < len(correct))
+    return best, f"Winner: {kernels[best].id}{gain}. {overruled}".strip() + untimed

@@ -1,0 +1,75 @@
+"""Intervals on paired times, and when to stop sampling. docs/method.md gives the reasons.
+
+The unit is a block: the consecutive calls that one kernel makes in one round.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+from kernscope.model.results import Outcome, Speedup
+
+ERROR_RATE = 0.05
+
+Blocks = Sequence[Sequence[float]]
+
+
+def typical(blocks: Blocks) -> float:
+    return median(median(block) for block in blocks)
+
+
+def error_rate(kernels: int) -> float:
+    """The error rate of each interval, so that all those against a baseline share 5 %."""
+    return ERROR_RATE / max(kernels - 1, 1)
+
+
+def fewest_rounds(alpha: float) -> int:
+    """The fewest values whose median has an interval at all."""
+    return math.ceil(math.log2(2 / alpha))
+
+
+def median_interval(values: Sequence[float], alpha: float) -> tuple[float, float] | None:
+    """The sign test's interval for the median, which assumes nothing of the distribution."""
+    count = len(values)
+    outside, ways, tail = 0, 1, 1
+    while 2 * tail / 2**count <= alpha:
+        outside += 1
+        ways = ways * (count - outside + 1) // outside
+        tail += ways
+    if not outside:
+        return None
+    ordered = sorted(values)
+    return ordered[outside - 1], ordered[-outside]
+
+
+def log_ratios(baseline: Blocks, other: Blocks) -> list[float]:
+    """The log of the speed-up in each round that both kernels finished."""
+    return [math.log(median(a) / median(b)) for a, b in zip(baseline, other, strict=False)]
+
+
+def speedup(baseline: Blocks, other: Blocks, alpha: float, margin: float) -> Speedup:
+    """The median speed-up. `margin` widens the interval for bias that lasts a whole process."""
+    ratios = log_ratios(baseline, other)
+    estimate = math.exp(median(ratios))
+    bounds = median_interval(ratios, alpha)
+    if bounds is None:
+        return Speedup(estimate, None, None)
+    return Speedup(estimate, math.exp(bounds[0]) / (1 + margin), math.exp(bounds[1]) * (1 + margin))
+
+
+def outcome(speedup: Speedup) -> Outcome:
+    if speedup.low is not None and speedup.low > 1:
+        return "faster"
+    if speedup.high is not None and speedup.high < 1:
+        return "slower"
+    return "tie"
+
+
+def is_tight(kernels: Sequence[Blocks], precision: float) -> bool:
+    """Whether every speed-up over the first kernel, or a lone kernel's time, is known that well."""
+    first, *others = kernels
+    series = [log_ratios(first, other) for other in others] or [
+        [math.log(median(block)) for block in first]
+    ]
+    intervals = [median_interval(values, error_rate(len(kernels))) for values in series]
+    return all(bounds and bounds[1] - bounds[0] <= 2 * precision for bounds in intervals)

@@ -1,0 +1,170 @@
+"""`kernscope.compare`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from kernscope.analysis import ranking
+from kernscope.api import naming, options, reproduce
+from kernscope.api.naming import KernelLike
+from kernscope.api.options import CommandLike, PathLike
+from kernscope.formats import magpie_report
+from kernscope.formats.junit import junit_xml
+from kernscope.judge import jobs, prepare
+from kernscope.judge.run import Run
+from kernscope.model.errors import UsageError
+from kernscope.model.inputs import Inputs, MadeInputs, SavedInputs
+from kernscope.model.kernels import Kernel
+from kernscope.model.results import CompareResult, Comparison, Interrupted
+from kernscope.model.settings import Cache
+from kernscope.process import files
+
+
+def compare(
+    *kernels: KernelLike | Sequence[KernelLike],
+    kernel_config: PathLike | None = None,
+    inputs: object = None,
+    baseline: int = 0,
+    testcase: CommandLike | None = None,
+    kernel_type: str | None = None,
+    device: str | None = None,
+    seed: int | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    allow_tf32: bool | None = None,
+    perf: bool = True,
+    cache: Cache | None = None,
+    warmup: int | None = None,
+    iterations: int | None = None,
+    budget: float | None = None,
+    kernel_filter: str | None = None,
+    timeout: float | None = None,
+    fail_above: float | None = None,
+    junit: PathLike | None = None,
+    output_dir: PathLike | None = None,
+    config: PathLike | None = None,
+    environment: str | None = None,
+) -> CompareResult:
+    """Check kernels against a baseline, time the correct ones, and rank them.
+
+    A kernel is a KernelBench file, a function that another process can import, or its name as
+    "module:function" or "file.py:function". `inputs` is such a function, which returns the
+    arguments, or the arguments themselves. `fail_above` is a fraction: 0.05 for 5 %. The other
+    arguments are the flags of `kernscope compare`; None leaves one to the config or its default.
+
+    A kernel's failure is its verdict. Bad input raises UsageError, and a missing device,
+    compiler or package raises MachineError.
+    """
+    given = naming.flatten(kernels)
+    specs = (
+        []
+        if kernel_config
+        else naming.specs(given, numbered=True, kind=kernel_type, testcase=testcase)
+    )
+    loaded = options.load_config(config, kernel_config, specs, environment)
+    options.warn_if_unused(loaded, kernel_config, given, testcase, kernel_type)
+    settings = options.settings(
+        loaded,
+        device=device,
+        seed=seed,
+        atol=atol,
+        rtol=rtol,
+        allow_tf32=allow_tf32,
+        perf=perf,
+        cache=cache,
+        warmup=warmup,
+        iterations=iterations,
+        budget=budget,
+        kernel_filter=kernel_filter,
+        timeout=timeout,
+    )
+    _check(len(loaded.kernels), baseline, fail_above, perf)
+    if junit:
+        files.check_writable(Path(junit), "--junit")
+    planned = jobs.plan_compare(prepare.prepare(loaded), has_inputs=inputs is not None)
+
+    run = Run(options.output_dir(output_dir, loaded), "compare", settings, loaded.warnings)
+    cases = run.cases(planned)
+    needed = {0, baseline}
+    source: Inputs | None = None
+    with run.working():
+        files.write_whole(run.folder / "config.yaml", magpie_report.config_yaml(planned))
+        if planned[0].target and inputs is not None:
+            source = jobs.with_init(naming.inputs_from(inputs, run.folder), planned)
+        elif planned[0].target:
+            source, owner = jobs.inputs_of([planned[baseline], *planned])
+            needed.add(planned.index(owner))
+        jobs.Job(run, loaded, cases).compare(baseline, source)
+
+    info = run.info()
+    flags = reproduce.options(
+        inputs=_name_of(source) if source and inputs is not None else None,
+        config=config,
+        environment=environment,
+        testcase=None if kernel_config else testcase,
+        type=None if kernel_config else kernel_type,
+    )
+    results = []
+    for index, case in enumerate(cases):
+        words = _selection(planned, sorted({*needed, index}), baseline, kernel_config)
+        results.append(
+            reproduce.with_command(
+                case.result(), ["compare", *words, *flags], settings, info.device
+            )
+        )
+    comparison = ranking.rank(results, baseline, loaded.basis)
+    if loaded.first_correct_wins:
+        comparison = _first_correct(comparison)
+    result = CompareResult(
+        **structs.asdict(comparison),
+        run=info,
+        fail_above=fail_above,
+        regressions={} if fail_above is None else ranking.regressions(comparison, fail_above),
+    )
+    run.publish("compare_report.json", magpie_report.encode(magpie_report.compare_report(result)))
+    if junit:
+        files.write_whole(Path(junit), junit_xml("compare", result.kernels, result.regressions))
+    if run.interrupted:
+        raise Interrupted(result)
+    return result
+
+
+def _check(count: int, baseline: int, fail_above: float | None, perf: bool) -> None:
+    if count < 2:
+        raise UsageError(
+            f"compare needs at least 2 kernels and got {count}; give a baseline and a candidate, "
+            "or use `kernscope analyze` for one"
+        )
+    if not 0 <= baseline < count:
+        raise UsageError(f"--baseline {baseline}: the kernels are numbered 0 to {count - 1}")
+    if fail_above is not None and not fail_above >= 0:
+        raise UsageError(f"fail_above is {fail_above}; give a fraction such as 0.05")
+    if fail_above is not None and not perf:
+        raise UsageError("--fail-above needs times; leave out --no-perf")
+
+
+def _selection(
+    kernels: Sequence[Kernel], kept: list[int], baseline: int, kernel_config: PathLike | None
+) -> list[str]:
+    """The arguments that choose these kernels, and the same baseline among them."""
+    if kernel_config:
+        return reproduce.options(kernel_config=kernel_config, baseline=baseline or None)
+    kept = kept if len(kept) > 1 else [0, 1]
+    names = [kernels[index].spec.place for index in kept]
+    return names + reproduce.options(baseline=kept.index(baseline) or None)
+
+
+def _name_of(inputs: Inputs) -> str:
+    if isinstance(inputs, SavedInputs):
+        return reproduce.short_path(inputs.file)
+    assert isinstance(inputs, MadeInputs)
+    return inputs.get_inputs.place
+
+
+def _first_correct(comparison: Comparison) -> Comparison:
+    for index, kernel in enumerate(comparison.kernels):
+        if kernel.verdict == "correct":
+            conclusion = f"Winner: {kernel.id}, the first correct kernel (by winner_strategy)."
+            return structs.replace(comparison, winner=index, conclusion=conclusion)
+    return comparison

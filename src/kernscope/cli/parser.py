@@ -1,0 +1,243 @@
+"""The command line's flags. Nothing heavy is imported, so that --help is quick."""
+
+import argparse
+import math
+from typing import Any, NoReturn
+
+from rich_argparse import RawDescriptionRichHelpFormatter
+
+from kernscope.model.errors import UsageError, nearest
+from kernscope.model.settings import OP_SEED, OUTPUT_DIR, Settings
+from kernscope.model.version import VERSION
+
+_DEFAULTS = Settings()
+
+
+class _Formatter(RawDescriptionRichHelpFormatter):
+    help_markup = False
+    text_markup = False
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(**options, formatter_class=_Formatter, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+    def flags(self) -> list[str]:
+        return list(self._option_string_actions)
+
+
+def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.ArgumentParser]:
+    parser = _Parser(
+        prog="kernscope",
+        description="Is this kernel right, how long does it take, and which one is fastest?",
+        epilog="exit status: 0 passed, 1 a kernel failed, 2 bad input, 3 a missing device or tool",
+    )
+    parser.add_argument("--version", action="version", version=f"kernscope {VERSION}")
+    parser.add_argument("--gpu-info", action="store_true", help="the same as `doctor`")
+    _global_flags(parser, before_command=True)
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
+    commands = {}
+    for name, summary, example, add_flags in (
+        (
+            "compare",
+            "check kernels against a baseline, time them and rank them",
+            "reference.py a.py b.py",
+            _compare,
+        ),
+        (
+            "analyze",
+            "compile a kernel, run its testcase and time it",
+            "add.cu --compile-cmd 'nvcc add.cu -o add' -t ./add",
+            _analyze,
+        ),
+        (
+            "op",
+            "time a function on generated or saved tensors",
+            '--api "from torch import relu" --input [1024,1024] input float32',
+            _op,
+        ),
+        ("doctor", "list devices, drivers, compilers and profilers", "--json", _doctor),
+    ):
+        description = f"{summary.capitalize()}.\n\n  kernscope {name} {example}"
+        commands[name] = command = subparsers.add_parser(
+            name, help=summary, description=description
+        )
+        add_flags(command)
+        _global_flags(command, before_command=False)
+    arguments, extra = parser.parse_known_args(argv)
+    chosen = commands.get(arguments.command, parser)
+    for word in extra:
+        if word.startswith("-") or "kernels" not in arguments:
+            match = nearest(word.partition("=")[0], chosen.flags(), cutoff=0.8)
+            remedy = f"did you mean {match}?" if match else f"see `{chosen.prog} --help`"
+            raise UsageError(f"unrecognised argument {word}; {remedy}")
+        arguments.kernels.append(word)  # argparse stops collecting positionals at a flag
+    return arguments, parser
+
+
+def _global_flags(parser: argparse.ArgumentParser, *, before_command: bool) -> None:
+    """They are taken before the command, as by Magpie, and after it."""
+    unset: dict[str, Any] = {} if before_command else {"default": argparse.SUPPRESS}
+    add = parser.add_argument_group("general").add_argument
+    add("--json", action="store_true", help="print the result as JSON, alone", **unset)
+    add("-v", "--verbose", action="store_true", help="log each step; show tracebacks", **unset)
+    add("-c", "--config", metavar="FILE", help="a YAML file of defaults", **unset)
+    add("-e", "--environment", metavar="NAME", help="where kernels run: local", **unset)
+    add("-w", "--workers", type=int, help=argparse.SUPPRESS, **unset)
+    add("--docker-image", help=argparse.SUPPRESS, **unset)
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    add = _kernel_flags(
+        parser, "KernelBench files, programs' sources, or MODULE:FUNCTION"
+    ).add_argument
+    add("--baseline", type=int, default=0, metavar="N", help="the baseline's position (default 0)")
+    add("--inputs", metavar="SOURCE", help="MODULE:FUNCTION or FILE.pth, in place of get_inputs")
+    _tolerance_flags(parser)
+    _timing_flags(parser, seed="a fresh one", optional=True)
+    add = _output_flags(parser, junit=True).add_argument
+    add(
+        "--fail-above",
+        type=_percentage,
+        metavar="P%",
+        help="fail if a kernel's whole interval is over P%% slower than the baseline",
+    )
+
+
+def _analyze(parser: argparse.ArgumentParser) -> None:
+    add = _kernel_flags(parser, "source files").add_argument
+    add(
+        "--compile-cmd",
+        dest="compile_command",
+        metavar="COMMAND",
+        help="builds the kernel, in the source file's folder",
+    )
+    _timing_flags(parser, seed="a fresh one", optional=True)
+    _output_flags(parser, junit=True)
+    parser.add_argument("--no-latency", dest="perf", action="store_false", help=argparse.SUPPRESS)
+    parser.add_argument("--latency-method", help=argparse.SUPPRESS)
+    parser.add_argument("--latency-rep-ms", help=argparse.SUPPRESS)
+
+
+def _op(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("function and inputs").add_argument
+    add(
+        "--api",
+        action="append",
+        required=True,
+        help='"from MODULE import FUNCTION"; repeat it to compare functions with the first',
+    )
+    add(
+        "--input",
+        action="append",
+        nargs="+",
+        default=[],
+        metavar="WORD",
+        help="[SHAPE] NAME DTYPE, or FILE.pth NAME; several shapes give a sweep",
+    )
+    add("--input-mode", choices=("random", "file"), help="default: by the form of each --input")
+    add(
+        "--other-optional-params",
+        metavar="JSON",
+        help='keyword arguments; a tensor is {"is_tensor": true, "shape": [4], "dtype": "float32"}',
+    )
+    _tolerance_flags(parser)
+    _timing_flags(parser, seed=str(OP_SEED), optional=False)
+    add = _output_flags(parser, junit=False).add_argument
+    add("--output-format", choices=("text", "json"), help="default: text")
+    add("--output-file", metavar="FILE", help="also write the output there")
+
+
+def _doctor(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--build", action="store_true", help="compile the native collector now")
+
+
+def _kernel_flags(parser: argparse.ArgumentParser, what: str) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("kernels")
+    add = group.add_argument
+    add("kernels", nargs="*", metavar="KERNEL", help=what)
+    add("-k", "--kernel-config", metavar="FILE", help="a YAML file of kernels, in Magpie's format")
+    add(
+        "-t",
+        "--testcase",
+        metavar="COMMAND",
+        help="exits 0 if the kernel is right; runs in the source file's folder",
+    )
+    add(
+        "--type",
+        dest="kernel_type",
+        metavar="TYPE",
+        help="hip, cuda, triton, pytorch or cpp (default: by the file)",
+    )
+    return group
+
+
+def _tolerance_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("tolerance").add_argument
+    add("--atol", type=float, help="absolute (default: rtol times the output's typical size)")
+    add("--rtol", type=float, help="relative (default: by dtype; 1e-4 for float32)")
+
+
+def _timing_flags(parser: argparse.ArgumentParser, *, seed: str, optional: bool) -> None:
+    add = parser.add_argument_group("running and timing").add_argument
+    add("--device", help="cpu, cuda[:N], rocm[:N] or npu[:N] (default: the accelerator, if any)")
+    add("--seed", type=int, help=f"of the inputs (default {seed})")
+    add(
+        "--allow-tf32",
+        action="store_true",
+        default=None,
+        help="let float32 products use TF32, and widen the tolerance for it",
+    )
+    if optional:
+        add("--no-perf", dest="perf", action="store_false", help="check, and do not time")
+    add(
+        "--cache", choices=("cold", "warm"), help=f"L2 before each call (default {_DEFAULTS.cache})"
+    )
+    add(
+        "--warmup", type=int, metavar="N", help="untimed calls first; 0 for none (default: by time)"
+    )
+    add(
+        "--iterations",
+        type=int,
+        metavar="N",
+        help="exactly N timed calls (default: until the interval is tight)",
+    )
+    add(
+        "--budget",
+        type=float,
+        metavar="SECONDS",
+        help=f"sampling time for each kernel (default {_DEFAULTS.budget:g})",
+    )
+    add("--kernel-filter", metavar="REGEX", help="count only the device kernels that match")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help=f"limit for each import, call or command (default {_DEFAULTS.timeout:g})",
+    )
+
+
+def _output_flags(parser: argparse.ArgumentParser, *, junit: bool) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("output")
+    group.add_argument(
+        "-o", "--output-dir", metavar="DIR", help=f"where runs are kept (default ./{OUTPUT_DIR})"
+    )
+    if junit:
+        group.add_argument("--junit", metavar="FILE", help="also write JUnit XML")
+    return group
+
+
+def _percentage(text: str) -> float:
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a percentage such as 5%")
+    if 0 < value < 1 and "%" not in text:
+        raise argparse.ArgumentTypeError(f"write {value * 100:g}% or {value:g}%, not '{text}'")
+    return value / 100

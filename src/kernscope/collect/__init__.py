@@ -1,0 +1,1 @@
+"""Back ends that record device work, one for each vendor."""

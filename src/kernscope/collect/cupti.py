@@ -1,0 +1,81 @@
+"""NVIDIA: our CUPTI collector, injected into a program or loaded into this process."""
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kernscope.formats import cupti_log
+from kernscope.hardware import cuda_driver, tools
+from kernscope.model.activity import Recording, Span
+from kernscope.model.errors import MachineError, TimingError
+from kernscope.process import build_cache
+
+SOURCE = Path(__file__).with_name("native") / "cupti_collector.c"
+
+
+def build() -> Path:
+    return build_cache.shared_library(SOURCE)
+
+
+class InjectedCupti:
+    method = "CUPTI, injected"
+
+    def __init__(self) -> None:
+        cupti = tools.find_cupti()
+        if cupti is None:
+            raise MachineError(
+                "libcupti.so was not found; install the CUDA toolkit, "
+                "or set KERNSCOPE_CUPTI_LIBRARY"
+            )
+        self._env = {"CUDA_INJECTION64_PATH": str(build()), "KERNSCOPE_CUPTI_LIBRARY": str(cupti)}
+
+    def wrap(self, argv: Sequence[str], folder: Path) -> tuple[Sequence[str], Mapping[str, str]]:
+        return argv, {**self._env, "KERNSCOPE_CUPTI_FOLDER": str(folder)}
+
+    def read(self, folder: Path) -> list[Span]:
+        return [span for log in folder.glob("*.cupti") for span in cupti_log.read_program(log)]
+
+
+class CuptiRecorder:
+    """Needs a current CUDA context. Raises MachineError where it cannot be used."""
+
+    method = "CUPTI"
+    block_seconds = 0.01
+
+    def __init__(self, folder: Path, cuda_major: str) -> None:
+        self._library = ctypes.CDLL(str(build()))
+        self._library.kernscope_start.restype = ctypes.c_char_p
+        if problem := self._library.kernscope_start(os.fsencode(_loaded_cupti(cuda_major))):
+            raise MachineError(problem.decode(errors="replace"))
+        self._marker = cuda_driver.allocate(4)
+        self._log = folder / "calls.cupti"
+        self._calls = 0
+
+    def start(self, calls: int) -> None:
+        self._calls = calls
+        if self._library.kernscope_open(os.fsencode(self._log)):
+            raise TimingError(f"cannot write {self._log}; set TMPDIR to a writable folder")
+
+    def enter(self) -> None:
+        cuda_driver.fill_word(self._marker, cupti_log.ENTER)
+
+    def leave(self) -> None:
+        cuda_driver.fill_word(self._marker, cupti_log.LEAVE)
+
+    def stop(self) -> Recording:
+        self._library.kernscope_close()
+        return Recording(cupti_log.read_calls(self._log, self._calls))
+
+
+def _loaded_cupti(cuda_major: str) -> str:
+    """The CUPTI that torch loaded. A second copy in the same process would get no records."""
+    mapped = (
+        line.split(maxsplit=5)[-1]
+        for line in Path("/proc/self/maps").read_text().split("\n")
+        if line
+    )
+    paths = sorted({path for path in mapped if Path(path).name.startswith("libcupti")})
+    if not paths:
+        raise MachineError("this build of torch loads no libcupti.so")
+    return next((path for path in paths if f".so.{cuda_major}" in path), paths[0])

@@ -1,0 +1,125 @@
+"""The log of our CUPTI collector (collect/native/cupti_collector.c). It is lines of text:
+
+kernscope-cupti 1
+name SLOT MANGLED                                      holds until SLOT is named again
+kernel START END DEVICE STREAM CORRELATION SLOT        times in nanoseconds
+copy START END DEVICE STREAM CORRELATION COPY_KIND
+fill START END DEVICE STREAM CORRELATION VALUE
+error TEXT                                             the collector could not start
+end DROPPED_RECORDS BUFFERS_NOT_RETURNED
+"""
+
+import ctypes
+import functools
+from pathlib import Path
+
+from kernscope.model.activity import Span, SpanKind, core_type
+from kernscope.model.errors import TimingError
+
+# Fills with these values bracket a call. CUPTI numbers launches in the order that they were made,
+# on every thread and stream, so the call's work is what was launched between the two.
+ENTER, LEAVE = 0x4B530001, 0x4B530002
+
+_HEADER = "kernscope-cupti 1"
+_COPY_KINDS = {1: "HtoD", 2: "DtoH", 8: "DtoD", 9: "HtoH", 10: "PtoP"}
+
+
+def read_program(path: Path) -> list[Span]:
+    """Everything that one process ran on its GPUs."""
+    return [span for _, _, span in _records(path)]
+
+
+def read_calls(path: Path, calls: int) -> list[list[Span]]:
+    """The work of each bracketed call."""
+    found: list[list[Span]] = []
+    marks = []
+    for _, mark, span in sorted(_records(path), key=lambda record: record[0]):
+        if mark in (ENTER, LEAVE):
+            marks.append(mark)
+            found += [[]] if mark == ENTER else []
+        elif marks and marks[-1] == ENTER:
+            found[-1].append(span)
+    if marks != [ENTER, LEAVE] * calls:
+        raise TimingError(
+            f"CUPTI recorded {len(found)} of {calls} calls; it serves one client a process, "
+            "so the kernel must not start a profiler of its own"
+        )
+    return found
+
+
+def _records(path: Path) -> list[tuple[int, int | None, Span]]:
+    """Each span with its launch's number and, for a fill, its value."""
+    header, *lines = path.read_text(errors="replace").splitlines() or [""]
+    if header != _HEADER:
+        raise TimingError(f"{path} does not start with '{_HEADER}'")
+    _check_ending(lines[-1] if lines else "")
+    names: dict[int, str] = {}
+    records: list[tuple[int, int | None, Span]] = []
+    for number, line in enumerate(lines[:-1], start=2):
+        word, _, rest = line.partition(" ")
+        try:
+            if word == "name":
+                slot, _, name = rest.partition(" ")
+                names[int(slot)] = demangle(name)
+                continue
+            start, end, _, _, launch, detail = map(int, rest.split())
+            kind, name = _identify(word, detail, names)
+        except (ValueError, KeyError):
+            raise TimingError(f"{path}:{number}: the collector's log is damaged") from None
+        if not 0 < start <= end:
+            raise TimingError(
+                "GPU work was unfinished when the process ended; synchronise before exiting"
+            )
+        span = Span(name, kind, core_type(kind, "CUDA"), start, end)
+        records.append((launch, detail if kind == "fill" else None, span))
+    return records
+
+
+def _identify(word: str, detail: int, names: dict[int, str]) -> tuple[SpanKind, str]:
+    if word == "kernel":
+        return "kernel", names[detail]
+    if word == "copy":
+        return "copy", f"Memcpy {_COPY_KINDS.get(detail, 'array')}"
+    if word == "fill":
+        return "fill", "Memset"
+    raise ValueError(word)
+
+
+def _check_ending(line: str) -> None:
+    match line.split():
+        case ["end", "0", "0"]:
+            return
+        case ["end", "0", _]:
+            raise TimingError(
+                "another CUPTI client, such as torch.profiler, took the records; "
+                "switch off the profiler in the code that is being timed"
+            )
+        case ["end", dropped, _]:
+            raise TimingError(f"CUPTI dropped {dropped} records; time a shorter run")
+        case ["error", *words]:
+            raise TimingError(
+                f"CUPTI did not start ({' '.join(words)}); "
+                "set KERNSCOPE_CUPTI_LIBRARY to the libcupti.so of the program's CUDA"
+            )
+    raise TimingError(
+        "a process that used the GPU ended before its records were collected; "
+        "let it return from main or call exit(), not _exit()"
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def demangle(name: str) -> str:
+    """The C++ name behind a symbol, or the symbol where there is none or no libstdc++."""
+    if not name.startswith("_Z"):
+        return name
+    try:
+        convert = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except OSError:
+        return name
+    convert.restype = ctypes.c_void_p
+    address = convert(name.encode(), None, None, None)
+    if not address:
+        return name
+    text = ctypes.string_at(address).decode(errors="replace")
+    ctypes.CDLL(None).free(ctypes.c_void_p(address))
+    return text

@@ -1,0 +1,282 @@
+"""Magpie's kernel YAML and framework config. Variables are left for the run to expand."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from kernscope.formats import yaml_tree
+from kernscope.formats.yaml_tree import Node
+from kernscope.model.config import Config
+from kernscope.model.errors import UsageError, suggest
+from kernscope.model.kernels import (
+    AccordoSpec,
+    KernelSpec,
+    Target,
+    Written,
+    WrittenCommand,
+    parse_kernel_type,
+)
+
+_ENTRY_KEYS = (
+    *("id", "type", "source_files", "working_dir", "env", "bench_target"),
+    *("compile_command", "testcase_command", "prof_command"),
+    *("get_inputs_func", "get_init_inputs_func"),
+)
+_OP_KEYS: dict[str, Callable[[Node], Any]] = {
+    "seed": Node.integer,
+    "iterations": lambda node: node.integer(positive=True),
+    "warmup": Node.integer,
+    "device": Node.text,
+    "cache": lambda node: _one_of(node, "cold", "warm"),
+    "timeout": lambda node: node.number(positive=True),
+    "budget": lambda node: node.number(positive=True),
+    "atol": Node.number,
+    "rtol": Node.number,
+    "allow_tf32": Node.flag,
+    "output_format": lambda node: _one_of(node, "text", "json"),
+    "output_file": Node.text,
+    "input_mode": lambda node: _one_of(node, "random", "file"),
+}
+
+
+def read_config(framework: Path | None, kernel_file: Path | None = None) -> Config:
+    """Both files may hold any section, and the kernel file's values win."""
+    config = Config()
+    for path in filter(None, (framework, kernel_file)):
+        root = yaml_tree.load(path)
+        if root is not None:
+            _Reader(config).read(root, with_kernels=path is kernel_file)
+    if kernel_file and not config.kernels:
+        raise UsageError(
+            f"{kernel_file} names no kernel; add a `kernel:` entry or a `kernels:` list"
+        )
+    return config
+
+
+class _Reader:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._idle: list[str] = []
+
+    def read(self, root: Node, *, with_kernels: bool) -> None:
+        readers: dict[str, Callable[[Node], None]] = {
+            "ray_config": self._ray,
+            "scheduler": self._scheduler,
+            "output": self._output,
+            "compiling": self._compiling,
+            "correctness": self._correctness,
+            "performance": self._performance,
+            "latency": self._latency,
+            "compare": self._compare,
+            "op": lambda node: self._op(self._section(node, *_OP_KEYS)),
+        }
+        known = ("kernel", "kernels", *readers, *_OP_KEYS)
+        top = self._section(root, *known, idle=("gpu", "logging", "benchmark"))
+        self._op(top)
+        for name in (name for name in readers if name in top):
+            readers[name](top[name])
+        entries = [
+            item for name in ("kernel", "kernels") if name in top for item in top[name].items()
+        ]
+        if entries and not with_kernels:
+            raise UsageError(
+                f"{entries[0].place}: --config holds settings; pass a file of kernels with -k"
+            )
+        self._config.kernels += map(self._kernel, entries)
+        if self._idle:
+            file = root.place.rpartition(":")[0]
+            self._config.warnings.append(
+                f"{file}: these keys have no effect here: {', '.join(self._idle)}"
+            )
+
+    def _section(self, node: Node, *used: str, idle: tuple[str, ...] = ()) -> dict[str, Node]:
+        found = node.section((*used, *idle), self._config.warnings)
+        prefix = "" if node.key == "the file" else f"{node.key}."
+        self._idle += [prefix + name for name in found if name in idle]
+        return found
+
+    def _kernel(self, node: Node) -> KernelSpec:
+        entry = self._section(node, *_ENTRY_KEYS)
+        kind, folder, env = entry.get("type"), entry.get("working_dir"), entry.get("env")
+        names = {key: entry[key].text() for key in _ENTRY_KEYS[-2:] if key in entry}
+        sources = entry["source_files"].items() if "source_files" in entry else []
+        target, inputs = (
+            self._bench_target(entry["bench_target"]) if "bench_target" in entry else (None, None)
+        )
+        return KernelSpec(
+            id=entry["id"].text() if "id" in entry else "kernel",
+            place=node.place,
+            type=parse_kernel_type(kind.text(), kind.place) if kind else None,
+            source_files=tuple(source.written() for source in sources),
+            working_dir=folder.written() if folder else None,
+            env=_variables(env) if env else {},
+            compile=_commands(entry.get("compile_command")),
+            testcase=_commands(entry.get("testcase_command")),
+            prof=_commands(entry.get("prof_command")),
+            target=target,
+            target_inputs=inputs,
+            get_inputs_func=names.get("get_inputs_func", "get_inputs"),
+            get_init_inputs_func=names.get("get_init_inputs_func", "get_init_inputs"),
+        )
+
+    def _bench_target(self, node: Node) -> tuple[Target, Target]:
+        entry = self._section(node, "module", "callable", "get_inputs")
+        for key in ("module", "callable"):
+            if key not in entry:
+                raise UsageError(f"{node.place}: bench_target needs `{key}:`")
+        module, function, inputs = (
+            entry["module"].text(),
+            entry["callable"],
+            entry.get("get_inputs"),
+        )
+        return (
+            Target(place=function.place, module=module, name=function.text()),
+            Target(
+                place=(inputs or node).place,
+                module=module,
+                name=inputs.text() if inputs else "get_inputs",
+            ),
+        )
+
+    def _op(self, entries: dict[str, Node]) -> None:
+        self._config.op |= {
+            key: read(entries[key]) for key, read in _OP_KEYS.items() if key in entries
+        }
+
+    def _ray(self, node: Node) -> None:
+        self._config.environment = Written("ray", node.place)
+
+    def _scheduler(self, node: Node) -> None:
+        entries = self._section(
+            node, "environment", idle=("max_workers", "docker_image", "gpu_devices")
+        )
+        if "environment" in entries:
+            self._config.environment = entries["environment"].written()
+
+    def _output(self, node: Node) -> None:
+        if directory := self._section(node, "directory", idle=("format",)).get("directory"):
+            self._config.output_dir = directory.text()
+
+    def _compiling(self, node: Node) -> None:
+        if enable := self._section(node, "enable_default_compile").get("enable_default_compile"):
+            self._config.default_compile = enable.flag()
+
+    def _correctness(self, node: Node) -> None:
+        config = self._config
+        entries = self._section(node, "backend", "accordo")
+        changes: dict[str, Any] = {}
+        if backend := entries.get("backend"):
+            config.use_accordo = _one_of(backend, "testcase", "accordo") == "accordo"
+            changes["place"] = backend.place
+        readers: dict[str, Callable[[Node], Any]] = {
+            "kernel_name": Node.written,
+            "reference_binary": Node.written,
+            "optimized_binary": Node.written,
+            "working_directory": Node.written,
+            "kernel_args": lambda node: tuple(map(_kernel_argument, node.items())),
+            "atol": Node.number,
+            "rtol": Node.number,
+            "equal_nan": Node.flag,
+            "timeout_seconds": Node.number,
+        }
+        if accordo := entries.get("accordo"):
+            changes |= {
+                key: readers[key](value) for key, value in self._section(accordo, *readers).items()
+            }
+        config.accordo = structs.replace(config.accordo or AccordoSpec(place=node.place), **changes)
+
+    def _performance(self, node: Node) -> None:
+        idle = ("backend", "rocprof_compute", "ncu")
+        entries = self._section(node, "timeout_seconds", "kernel_filter", "metrix", idle=idle)
+        if timeout := entries.get("timeout_seconds"):
+            self._config.profile_timeout = timeout.number(positive=True)
+        if metrix := entries.get("metrix"):
+            counters = ("profile", "metrics", "num_replays", "timeout_seconds", "extra_args")
+            self._filter(self._section(metrix, "kernel_filter", idle=counters))
+        self._filter(entries)
+
+    def _latency(self, node: Node) -> None:
+        config = self._config
+        used = (
+            "enabled",
+            "primary_metric",
+            "warmup_iters",
+            "seed",
+            "kernel_filter",
+            "pythonpath",
+            "timeout_seconds",
+        )
+        entries = self._section(
+            node, *used, idle=("method", "rep_ms", "n_retries", "estimate_reps")
+        )
+        self._filter(entries)
+        if enabled := entries.get("enabled"):
+            config.time_functions = enabled.flag()
+        if metric := entries.get("primary_metric"):
+            by_wall = _one_of(metric, "kernel_median_ms", "wall_median_ms") == "wall_median_ms"
+            config.basis = "end_to_end" if by_wall else "time"
+        if pythonpath := entries.get("pythonpath"):
+            config.pythonpath = tuple(item.written() for item in pythonpath.items())
+        for key, setting in (
+            ("warmup_iters", "warmup"),
+            ("seed", "seed"),
+            ("timeout_seconds", "timeout"),
+        ):
+            if key in entries:
+                config.settings[setting] = _OP_KEYS[setting](entries[key])
+
+    def _filter(self, entries: dict[str, Node]) -> None:
+        if pattern := entries.get("kernel_filter"):
+            self._config.kernel_filter = pattern.written()
+
+    def _compare(self, node: Node) -> None:
+        weights = ("perf_weights_rocprof", "perf_weights_ncu", "perf_weights_metrix")
+        entries = self._section(node, "winner_strategy", idle=(*weights, "perf_lower_is_better"))
+        if strategy := entries.get("winner_strategy"):
+            chosen = _one_of(strategy, "perf_score", "correctness_first")
+            self._config.first_correct_wins = chosen == "correctness_first"
+
+
+def _one_of(node: Node, *choices: str) -> str:
+    text = node.text().lower()
+    if text not in choices:
+        raise UsageError(f"{node.place}: {node.key} is '{node.text()}'; {suggest(text, choices)}")
+    return text
+
+
+def _variables(node: Node) -> dict[str, Written]:
+    values = node.entries(keep_null=True)
+    for name, value in values.items():
+        if not name or "=" in name:
+            raise UsageError(f"{value.place}: '{name}' cannot name a variable; write NAME: value")
+    return {name: value.written() for name, value in values.items()}
+
+
+def _commands(node: Node | None) -> tuple[WrittenCommand, ...]:
+    """A string, one argument list, or a list of several commands."""
+    if node is None or not node.items():
+        return ()
+    if not node.is_list:
+        return (WrittenCommand(node.text(), node.place),) if node.text().strip() else ()
+    if any(item.is_list for item in node.items()):
+        flat = [
+            item
+            for item in node.items()
+            if not item.is_list or not any(w.is_list for w in item.items())
+        ]
+        if len(flat) < len(node.items()):
+            raise node.error("a command, an argument list, or a list of argument lists")
+        return tuple(command for item in flat for command in _commands(item))
+    return (WrittenCommand(tuple(item.text() for item in node.items()), node.place),)
+
+
+def _kernel_argument(node: Node) -> str:
+    parts = (
+        [node.entries().get(key) for key in ("name", "type")] if node.is_mapping else node.items()
+    )
+    text = ":".join(part.text() for part in parts if part)
+    if ":" not in text:
+        raise node.error("a list of [name, type] pairs")
+    return text

@@ -1,0 +1,172 @@
+"""Finding the devices of this machine without torch."""
+
+import contextlib
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pynvml
+from msgspec import structs
+
+from kernscope.model.device import VENDORS, Device, DeviceKind, parse_device
+from kernscope.model.errors import MachineError
+
+VISIBILITY: dict[DeviceKind, str] = {
+    "cuda": "CUDA_VISIBLE_DEVICES",
+    "rocm": "HIP_VISIBLE_DEVICES",
+    "npu": "ASCEND_RT_VISIBLE_DEVICES",
+}
+
+
+def accelerators() -> list[Device]:
+    return [*nvidia_gpus(), *amd_gpus(), *ascend_npus()]
+
+
+def choose_device(request: str) -> Device:
+    """The device that a program will see as its first one."""
+    kind, index = parse_device(request)
+    if kind == "cpu":
+        return cpu()
+    found = [device for device in _visible(accelerators()) if kind in (None, device.kind)]
+    if kind is None:
+        return found[0] if found else cpu()
+    if (index or 0) >= len(found):
+        raise MachineError(no_such_device(request, kind, len(found)))
+    return found[index or 0]
+
+
+def no_such_device(request: str, kind: DeviceKind, count: int) -> str:
+    seen = f"only {count}" if count else "no"
+    return (
+        f"--device {request}: {seen} {VENDORS[kind]} device is visible here; "
+        "run `kernscope doctor`, or use --device cpu"
+    )
+
+
+def selecting(request: str, device: Device) -> Mapping[str, str]:
+    """The environment that makes a program run on the device that was asked for."""
+    kind, index = parse_device(request)
+    if kind == "cpu":
+        return dict.fromkeys(VISIBILITY.values(), "-1")
+    if index is None:
+        return {}
+    return {VISIBILITY[device.kind]: device.uuid or str(device.index)}
+
+
+def _visible(devices: list[Device]) -> Iterator[Device]:
+    for kind, variable in VISIBILITY.items():
+        own = [device for device in devices if device.kind == kind]
+        listed = os.environ.get(variable)
+        if listed is None or listed.startswith("MIG-"):
+            yield from own
+            continue
+        for word in filter(None, map(str.strip, listed.split(","))):
+            yield from (d for d in own if word == str(d.index) or (d.uuid or "").startswith(word))
+
+
+def cpu() -> Device:
+    match = re.search(r"^model name\s*:\s*(.+)$", _read(Path("/proc/cpuinfo")), re.MULTILINE)
+    return Device(
+        kind="cpu",
+        name=match[1] if match else platform.machine(),
+        architecture=platform.machine(),
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        threads=len(os.sched_getaffinity(0)),
+    )
+
+
+def cpu_l2_bytes() -> int | None:
+    """The size of one core's L2 cache."""
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        size = re.fullmatch(r"(\d+)([KM])", _read(cache / "size"))
+        if size and _read(cache / "level") == "2":
+            return int(size[1]) << (10 if size[2] == "K" else 20)
+    return None
+
+
+def nvidia_gpus() -> list[Device]:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return []
+    try:
+        indices = range(_nvml(pynvml.nvmlDeviceGetCount) or 0)
+        handles = {i: _nvml(pynvml.nvmlDeviceGetHandleByIndex, i) for i in indices}
+        return [_nvidia_gpu(i, handle) for i, handle in handles.items() if handle]
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def with_live_state(device: Device) -> Device:
+    """`device` with its driver's version and its clocks at this moment, where they can be read."""
+    for gpu in nvidia_gpus() if device.kind == "cuda" else []:
+        if gpu.uuid == device.uuid:
+            return structs.replace(gpu, index=device.index)
+    return device
+
+
+def _nvidia_gpu(index: int, handle: object) -> Device:
+    capability = _nvml(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+    memory = _nvml(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    return Device(
+        kind="cuda",
+        index=index,
+        name=_nvml(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU",
+        architecture=capability and f"sm_{capability[0]}{capability[1]}",
+        driver=_nvml(pynvml.nvmlSystemGetDriverVersion),
+        memory_bytes=memory.total if memory else None,
+        core_clock_mhz=_nvml(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=_nvml(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
+        uuid=_nvml(pynvml.nvmlDeviceGetUUID, handle),
+    )
+
+
+def _nvml(query: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def amd_gpus(root: Path = Path("/")) -> list[Device]:
+    """The GPUs in the topology that the amdgpu driver publishes."""
+    if not (root / "dev/kfd").exists():  # a container sees the host's /sys, but not its GPUs
+        return []
+    nodes = (root / "sys/class/kfd/kfd/topology/nodes").glob("[0-9]*")
+    found: list[Device] = []
+    for node in sorted(nodes, key=lambda path: int(path.name)):
+        facts = dict(re.findall(r"^(\w+) (\d+)$", _read(node / "properties"), re.MULTILINE))
+        if target := int(facts.get("gfx_target_version", 0)):
+            architecture = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}"
+            card = root / f"sys/class/drm/renderD{facts.get('drm_render_minor')}/device"
+            memory = _read(card / "mem_info_vram_total")
+            found.append(
+                Device(
+                    kind="rocm",
+                    index=len(found),
+                    name=_read(card / "product_name") or f"AMD {architecture}",
+                    architecture=architecture,
+                    driver=_read(root / "sys/module/amdgpu/version") or None,
+                    memory_bytes=int(memory) if memory.isdigit() else None,
+                )
+            )
+    return found
+
+
+def ascend_npus(root: Path = Path("/")) -> list[Device]:
+    info = _read(root / "usr/local/Ascend/driver/version.info")
+    version = re.search(r"^Version=(.+)$", info, re.MULTILINE)
+    nodes = [p for p in (root / "dev").glob("davinci*") if re.fullmatch(r"davinci\d+", p.name)]
+    return [
+        Device(kind="npu", index=index, name="Ascend NPU", driver=version[1] if version else None)
+        for index in range(len(nodes))
+    ]
+
+
+def _read(path: Path) -> str:
+    with contextlib.suppress(OSError):
+        return path.read_text(errors="replace").strip()
+    return ""

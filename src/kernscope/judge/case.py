@@ -1,0 +1,137 @@
+"""What is known of one kernel so far. It can be turned into a result at any moment."""
+
+import logging
+from pathlib import Path
+from statistics import median
+from typing import Literal
+
+from msgspec import Struct
+
+from kernscope.analysis import spans, statistics
+from kernscope.model.activity import KernelTime, Recording
+from kernscope.model.kernels import Kernel
+from kernscope.model.results import KernelResult, Mismatch, Stage, Timing, Verdict
+from kernscope.model.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+class _Block(Struct):
+    end_to_end_us: tuple[float, ...]
+    device_us: tuple[float, ...]
+    rows: list[KernelTime]
+
+
+class Case:
+    def __init__(self, kernel: Kernel, log: Path, settings: Settings) -> None:
+        self.kernel = kernel
+        self.id = kernel.spec.id
+        self.log = log
+        self.verdict: Verdict = "inconclusive"
+        self.reason = "the run ended before it was checked"
+        self.rejected = False
+        self.compiling = Stage()
+        self.correctness = Stage()
+        self.performance = Stage(reason=None if settings.perf else "timing was switched off")
+        self.mismatch: Mismatch | None = None
+        self.failing_seed: int | None = None
+        self.method = "host clock"
+        self.first_call_us: float | None = None
+        self._settings = settings
+        self._blocks: list[_Block] = []
+        self._names_seen: set[str] = set()
+        self._table_file: str | None = None
+
+    @property
+    def timeable(self) -> bool:
+        return not self.rejected and self.performance == Stage()
+
+    @property
+    def clock(self) -> Literal["device", "wall"]:
+        busy = all(block.device_us and median(block.device_us) > 0 for block in self._blocks)
+        return "device" if busy else "wall"
+
+    @property
+    def samples(self) -> tuple[tuple[float, ...], ...]:
+        on_device = self.clock == "device"
+        return tuple(b.device_us if on_device else b.end_to_end_us for b in self._blocks)
+
+    def accept(self, reason: str) -> None:
+        self.verdict, self.reason = "correct", reason
+        self.correctness = Stage("SUCCESS")
+
+    def reject(self, verdict: Verdict, reason: str, *, examined: bool = True) -> None:
+        """End this kernel's run. `examined` is False if its check was never reached."""
+        _log.debug("%s: %s: %s", self.id, verdict, reason)
+        self.verdict, self.reason, self.rejected = verdict, reason, True
+        self.correctness = Stage("FAILED" if examined else "SKIPPED", reason)
+
+    def fail_timing(self, reason: str) -> None:
+        self.performance = Stage("FAILED", reason)
+
+    def add_block(self, end_to_end_ns: list[int], recording: Recording | None) -> None:
+        calls = recording.calls if recording else []
+        self._names_seen.update(span.name for call in calls for span in call)
+        kept = [spans.matching(call, self._settings.kernel_filter) for call in calls]
+        rows = spans.tabulate(span for call in kept for span in call)
+        if recording and recording.table is not None:
+            names = {row.name for row in rows}
+            rows = [row for row in recording.table if row.name in names]
+            self._table_file = recording.table_file
+        device_us = tuple(spans.busy_ns(call) / 1e3 for call in kept)
+        self._blocks.append(_Block(tuple(ns / 1e3 for ns in end_to_end_ns), device_us, rows))
+        if self._settings.kernel_filter and self._names_seen and not rows:
+            seen = ", ".join(name[:80] for name in sorted(self._names_seen)[:5])
+            self.fail_timing(
+                f"kernel_filter '{self._settings.kernel_filter}' matches no kernel; it ran {seen}"
+            )
+
+    def result(self) -> KernelResult:
+        timing = self._timing() if self.timeable and self._blocks else None
+        performance = Stage("SUCCESS") if timing else self.performance
+        if performance == Stage():
+            why = "only correct kernels are timed" if self.rejected else "the run was interrupted"
+            performance = Stage(reason=why)
+        commands = () if self.kernel.target else self.kernel.prof or self.kernel.testcase
+        return KernelResult(
+            id=self.id,
+            type=self.kernel.type,
+            verdict=self.verdict,
+            reason=self.reason,
+            compiling=self.compiling,
+            correctness=self.correctness,
+            performance=performance,
+            timing=timing,
+            mismatch=self.mismatch,
+            failing_seed=self.failing_seed,
+            command=" && ".join(command.shown for command in commands) or None,
+            log=str(self.log) if self.log.exists() and self.log.stat().st_size else None,
+        )
+
+    def _timing(self) -> Timing:
+        end_to_end = tuple(block.end_to_end_us for block in self._blocks)
+        target = self.kernel.target
+        rows = spans.merge(row for block in self._blocks for row in block.rows)
+        if target and self.clock == "wall":
+            times = [time for block in end_to_end for time in block]
+            whole = KernelTime(
+                name=target.name or self.id,
+                core_type="CPU",
+                count=len(times),
+                total_us=sum(times),
+                min_us=min(times),
+                max_us=max(times),
+            )
+            rows = (whole, *rows)
+        return Timing(
+            clock=self.clock,
+            method=self.method if self.clock == "device" else "host clock",
+            cache=self._settings.cache if target else None,
+            time_us=statistics.typical(self.samples),
+            end_to_end_us=statistics.typical(end_to_end),
+            first_call_us=self.first_call_us,
+            samples_us=self.samples,
+            end_to_end_samples_us=end_to_end,
+            kernels=rows,
+            table_file=self._table_file,
+        )

@@ -1,0 +1,70 @@
+"""The loop of a referee or worker process: read a request, do it, reply."""
+
+import ctypes
+import faulthandler
+import importlib.util
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from kernscope.judge import messages
+from kernscope.judge.child.faults import failure
+from kernscope.judge.messages import HEADER, Message, Ready, Request, Start, Tick
+from kernscope.model.errors import MachineError
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main(role: str, descriptor: int) -> None:
+    # Between turns this process is stopped, and could not notice that the judge was killed.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    faulthandler.enable()
+    del sys.argv[1:]
+    link = socket.socket(fileno=descriptor)
+    link.set_inheritable(False)
+    handle: Callable[[Message], Message] | None = None
+    for request in _requests(link):
+        reply: Message
+        try:
+            if isinstance(request, Start):
+                handle, reply = _start(role, request, lambda: messages.send(link, Tick()))
+            else:
+                assert handle is not None
+                reply = handle(request)
+        except BaseException as error:  # the kernel may raise anything, SystemExit included
+            traceback.print_exc()
+            reply = failure(error)
+        messages.send(link, reply)
+    os._exit(0)
+
+
+def _requests(link: socket.socket) -> Iterator[Message]:
+    decoder = msgspec.msgpack.Decoder(Request)
+    stream = link.makefile("rb")
+    while header := stream.read(HEADER.size):
+        yield decoder.decode(stream.read(HEADER.unpack(header)[0]))
+
+
+def _start(
+    role: str, start: Start, tick: Callable[[], None]
+) -> tuple[Callable[[Message], Message], Ready]:
+    if importlib.util.find_spec("torch") is None:
+        raise MachineError(
+            f"judging Python kernels needs torch, which {sys.executable} lacks; "
+            "install kernscope's torch extra, or run: pip install 'torch>=2.6'"
+        )
+    from kernscope.judge.child.referee import Referee
+    from kernscope.judge.child.runtime import Runtime
+    from kernscope.judge.child.worker import Worker
+
+    runtime = Runtime(start.settings)
+    # A kernel that is rewritten within a second, at the same size, would hit its old bytecode.
+    sys.dont_write_bytecode = True
+    sys.path[:0] = [entry for entry in start.import_path if entry not in sys.path]
+    server = Referee(runtime, start) if role == "referee" else Worker(runtime, start, tick)
+    return server.handle, Ready(runtime.describe(), runtime.versions())

@@ -1,0 +1,134 @@
+"""torch on the chosen device: finding it, waiting for it, emptying its cache, recording it."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from msgspec import structs
+
+from kernscope.collect.ascend import AscendRecorder
+from kernscope.collect.base import CallRecorder
+from kernscope.collect.cupti import CuptiRecorder
+from kernscope.collect.torch_profiler import TorchProfilerRecorder
+from kernscope.hardware import devices
+from kernscope.model.device import Device, DeviceKind, parse_device
+from kernscope.model.errors import MachineError
+from kernscope.model.settings import Settings
+
+# An MI300's last-level cache is 256 MiB, and a 910B's L2 192 MiB; torch reports neither reliably.
+_OTHER_CACHE_BYTES = 256 << 20
+_CPU_L2_BYTES = 2 << 20
+
+
+class Runtime:
+    def __init__(self, settings: Settings) -> None:
+        self.kind, index = _choose(settings.device)
+        self.device = torch.device("cpu")
+        self._module: Any = None
+        if self.kind != "cpu":
+            name = "npu" if self.kind == "npu" else "cuda"
+            self._module = getattr(torch, name)
+            self._module.set_device(index)
+            self.device = torch.device(name, index)
+            torch.zeros(1, device=self.device)  # creates the context that driver calls need
+        # torch's defaults run fp32 convolutions in TF32, which would make the reference inexact.
+        torch.backends.cuda.matmul.allow_tf32 = settings.allow_tf32
+        torch.backends.cudnn.allow_tf32 = settings.allow_tf32
+        self.synchronize: Callable[[], None] = lambda: None
+        if self._module:
+            # torch.cuda.synchronize spends microseconds on its argument before it starts to wait.
+            self.synchronize = getattr(torch._C, f"_{name}_synchronize", self._module.synchronize)
+
+    def describe(self) -> Device:
+        if self.kind == "cpu":
+            return structs.replace(devices.cpu(), threads=torch.get_num_threads())
+        facts = self._module.get_device_properties(self.device.index)
+        nvidia = self.kind == "cuda"
+        return Device(
+            kind=self.kind,
+            index=self.device.index,
+            name=facts.name,
+            architecture=f"sm_{facts.major}{facts.minor}"
+            if nvidia
+            else getattr(facts, "gcnArchName", None),
+            memory_bytes=facts.total_memory,
+            uuid=f"GPU-{facts.uuid}" if nvidia else None,
+        )
+
+    def versions(self) -> dict[str, str]:
+        found = {"torch": torch.__version__, "cuda": torch.version.cuda, "hip": torch.version.hip}
+        for package in ("triton", "torch_npu"):
+            found[package] = next(
+                (d.version for d in importlib.metadata.distributions(name=package)), None
+            )
+        return {name: str(version) for name, version in found.items() if version}
+
+    def cache_flush(self) -> Callable[[], object]:
+        """A function that overwrites twice the cache. On a CPU each thread sweeps its own L2."""
+        if self.kind == "cpu":
+            size = (devices.cpu_l2_bytes() or _CPU_L2_BYTES) * torch.get_num_threads()
+        elif self.kind == "cuda":
+            size = self._module.get_device_properties(self.device.index).L2_cache_size
+        else:
+            size = _OTHER_CACHE_BYTES
+        buffer = torch.zeros(2 * size // 4, dtype=torch.int32, device=self.device)
+        # A CPU's memset may bypass the cache, so there the sweep reads as well.
+        return buffer.neg_ if self.kind == "cpu" else buffer.zero_
+
+    def recorder(self, scratch: Path, keep_in: Path) -> tuple[CallRecorder | None, str | None]:
+        """The best recorder of device work, and the reason if a better one could not be had."""
+        if self.kind == "cpu":
+            return None, None
+        if self.kind == "npu":
+            return AscendRecorder(
+                importlib.import_module("torch_npu").profiler, scratch, keep_in
+            ), None
+        if self.kind == "rocm":
+            return TorchProfilerRecorder(scratch, "ROCM"), None
+        try:
+            return CuptiRecorder(scratch, str(torch.version.cuda).partition(".")[0]), None
+        except (MachineError, OSError) as error:
+            return TorchProfilerRecorder(scratch, "CUDA"), str(error)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def _choose(request: str) -> tuple[DeviceKind, int]:
+    wanted, index = parse_device(request)
+    if wanted == "cpu":
+        # Or a file that picks "cuda" whenever it can would be timed there and labelled "cpu".
+        os.environ.update(devices.selecting(request, devices.cpu()))
+        return "cpu", 0
+    kind, count = _accelerators()
+    if wanted is None:
+        return kind, 0
+    fits = wanted == kind or (wanted, kind) == ("cuda", "rocm")  # ROCm's torch says "cuda" too
+    if fits and (index or 0) < count:
+        return kind, index or 0
+    if not fits and any(device.kind == wanted for device in devices.accelerators()):
+        raise MachineError(
+            f"--device {request}: torch {torch.__version__} cannot use this machine's device; "
+            f"install a build for it, and check ${devices.VISIBILITY[wanted]}"
+        )
+    raise MachineError(devices.no_such_device(request, wanted, count if fits else 0))
+
+
+def _accelerators() -> tuple[DeviceKind, int]:
+    if torch.cuda.is_available():
+        return "rocm" if torch.version.hip else "cuda", torch.cuda.device_count()
+    if importlib.util.find_spec("torch_npu"):
+        npu = importlib.import_module("torch_npu").npu
+        if npu.is_available():
+            return "npu", npu.device_count()
+    return "cpu", 0

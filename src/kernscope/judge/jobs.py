@@ -1,0 +1,168 @@
+"""The order of work in `analyze` and `compare`: compile, test, check, time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from kernscope.hardware import devices
+from kernscope.judge import prepare, sources
+from kernscope.judge.accordo import Accordo
+from kernscope.judge.case import Case
+from kernscope.judge.functions import NO_BASELINE, FunctionJudge
+from kernscope.judge.panel import Panel
+from kernscope.judge.programs import NO_TESTCASE, ProgramJudge
+from kernscope.judge.run import Run
+from kernscope.model.config import Config
+from kernscope.model.errors import UsageError
+from kernscope.model.inputs import Inputs, MadeInputs
+from kernscope.model.kernels import Kernel
+from kernscope.model.results import Stage
+
+
+def plan_analyze(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """A model file with no testcase cannot be shown right, but it can be timed."""
+    planned = []
+    for kernel in kernels:
+        file = None if kernel.target or kernel.testcase else prepare.model_file(kernel)
+        planned.append(prepare.as_model(kernel, file, is_first=False) if file else kernel)
+    return planned
+
+
+def plan_compare(kernels: Sequence[Kernel], *, has_inputs: bool) -> list[Kernel]:
+    """Kernels are compared as functions where all of them can be, and else as programs."""
+    planned = []
+    for index, kernel in enumerate(kernels):
+        file = None if kernel.target else prepare.model_file(kernel)
+        if not (file or kernel.target or kernel.testcase):  # its import will say what it lacks
+            file = next((Path(path) for path in kernel.sources if path.endswith(".py")), None)
+        planned.append(prepare.as_model(kernel, file, is_first=index == 0) if file else kernel)
+    programs = [kernel for kernel in planned if kernel.target is None]
+    all_tested = all(kernel.testcase and not kernel.target for kernel in kernels)
+    if all_tested and (programs or not (has_inputs or any(map(_has_inputs, planned)))):
+        return list(kernels)
+    if programs and len(programs) < len(planned):
+        function = next(kernel for kernel in planned if kernel.target)
+        raise UsageError(
+            f"{programs[0].spec.place}: {programs[0].spec.id} is a program and {function.spec.id} "
+            "a function, and their times cannot be compared; give each a bench_target, or each "
+            "a testcase alone"
+        )
+    return planned
+
+
+def inputs_of(kernels: Sequence[Kernel]) -> tuple[Inputs, Kernel]:
+    """The inputs of the first kernel that has any, and that kernel."""
+    kernel = next(filter(_has_inputs, kernels), kernels[0])
+    assert kernel.inputs
+    return with_init(MadeInputs(kernel.inputs), [kernel, *kernels]), kernel
+
+
+def with_init(inputs: Inputs, kernels: Sequence[Kernel]) -> Inputs:
+    """`inputs`, and the constructor's arguments from the first model file that has them."""
+    for kernel in kernels:
+        name, target = kernel.spec.get_init_inputs_func, kernel.target
+        if not target or target.name or not target.file:
+            continue
+        if name != "get_init_inputs" or sources.defines(Path(target.file), name, "*"):
+            return structs.replace(inputs, get_init_inputs=structs.replace(target, name=name))
+    return inputs
+
+
+def _has_inputs(kernel: Kernel) -> bool:
+    inputs = kernel.inputs
+    if inputs is None or inputs.file is None:
+        return inputs is not None
+    return sources.defines(Path(inputs.file), inputs.name or "", "*")
+
+
+class Job:
+    def __init__(self, run: Run, config: Config, cases: Sequence[Case]) -> None:
+        self._run = run
+        self._config = config
+        self._cases = cases
+        kernels = [case.kernel for case in cases]
+        request = run.settings.device
+        on_cpu = request == "auto" and all(kernel.type == "cpp" for kernel in kernels)
+        if all(kernel.target and not kernel.testcase for kernel in kernels):
+            device = devices.cpu()  # no program will run, and torch has the say on functions
+        else:
+            device = devices.cpu() if on_cpu else devices.choose_device(request)
+            run.device = device
+        self._programs = ProgramJudge(run, device)
+        self._accordo = None
+        if config.use_accordo:
+            assert config.accordo
+            self._accordo = Accordo(config.accordo, kernels)
+
+    def analyze(self) -> None:
+        for case in self._cases:
+            self._compile_and_test(case, decisive=True)
+            if case.rejected:
+                continue
+            if case.kernel.target is None:
+                self._time_programs([case])
+                continue
+            try:
+                self._judge_functions([case], inputs_of([case.kernel])[0])
+            except UsageError as error:
+                if len(self._cases) == 1:
+                    raise
+                case.reject("error", str(error))
+
+    def compare(self, baseline: int, inputs: Inputs | None) -> None:
+        """`inputs` is None where the kernels are programs."""
+        for case in self._cases:
+            self._compile_and_test(case, decisive=inputs is None)
+        first = self._cases[baseline]
+        others = [case for case in self._cases if case is not first and not case.rejected]
+        if inputs is None:
+            self._warn_of_twins()
+            self._time_programs([first, *others])
+        elif first.rejected:
+            for case in others:
+                case.reject("inconclusive", NO_BASELINE, examined=False)
+        else:
+            if not others:
+                first.accept("it is the baseline; no other kernel got as far as the comparison")
+            self._judge_functions([first, *others], inputs)
+
+    def _compile_and_test(self, case: Case, *, decisive: bool) -> None:
+        """Unless the test is `decisive`, the kernel still has to match the baseline."""
+        self._programs.compile(case)
+        if case.rejected:
+            return
+        if self._accordo and decisive:
+            self._accordo.check(case, self._run.settings.timeout)
+            if not (case.kernel.testcase or case.kernel.prof or case.kernel.target):
+                case.performance = Stage(reason="it has no testcase_command to time")
+        elif case.kernel.testcase:
+            if self._programs.test(case) and decisive:
+                case.accept("its testcase passed")
+        elif decisive and case.kernel.target:
+            case.reason = NO_TESTCASE
+            case.correctness = Stage(reason=NO_TESTCASE)
+        elif decisive:
+            case.reject("inconclusive", NO_TESTCASE, examined=False)
+
+    def _time_programs(self, cases: Sequence[Case]) -> None:
+        if self._run.settings.perf:
+            self._programs.time(cases, self._config.profile_timeout or self._run.settings.timeout)
+
+    def _judge_functions(self, cases: Sequence[Case], inputs: Inputs) -> None:
+        if not self._config.time_functions:
+            for case in cases:
+                case.performance = Stage(reason="latency timing was switched off")
+        with Panel(self._run) as panel:
+            FunctionJudge(self._run, panel, cases, inputs).judge()
+
+    def _warn_of_twins(self) -> None:
+        seen: dict[object, Case] = {}
+        for case in self._cases:
+            kernel = case.kernel
+            key = kernel.cwd, kernel.compile, kernel.testcase, tuple(kernel.env.items())
+            if kernel.testcase and (twin := seen.setdefault(key, case)) is not case:
+                self._run.warn(
+                    f"{twin.id} and {case.id} run the same command in the same folder, so one "
+                    "program is timed twice; give each its own testcase_command in a kernel config"
+                )

@@ -1,0 +1,231 @@
+"""Compiling, testing and timing programs."""
+
+import logging
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from kernscope.collect.base import ProgramCollector
+from kernscope.collect.cupti import InjectedCupti
+from kernscope.collect.rocprofv3 import Rocprofv3
+from kernscope.hardware import devices
+from kernscope.judge import rounds
+from kernscope.judge.case import Case
+from kernscope.judge.run import Run
+from kernscope.model.activity import Recording
+from kernscope.model.device import Device
+from kernscope.model.errors import MachineError, TimingError
+from kernscope.model.kernels import Command, Kernel
+from kernscope.model.results import Stage
+from kernscope.process import children
+
+_log = logging.getLogger(__name__)
+
+NO_TESTCASE = "it has no testcase, so nothing shows that it is right; give -t or testcase_command"
+
+_FEWEST_RUNS_ALONE = 3
+_NO_DEVICE = re.compile(
+    r"no (CUDA|ROCm)-capable device|driver version is insufficient|no NVIDIA driver"
+    r"|hipError(No|Invalid)Device|invalid device ordinal",
+    re.IGNORECASE,
+)
+
+
+class CommandError(Exception):
+    """`status` is None if the command could not start or ran out of time."""
+
+    def __init__(self, message: str, status: int | None = None, output: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.output = output
+
+
+class ProgramJudge:
+    def __init__(self, run: Run, device: Device) -> None:
+        self._run = run
+        self._settings = run.settings
+        self._device = device
+        self._env = devices.selecting(run.settings.device, device)
+        self._as_built: dict[Case, dict[Path, object]] = {}
+        self._last_built: dict[object, Case] = {}
+        self._traced: dict[Case, bool] = {}
+
+    def compile(self, case: Case) -> None:
+        if not case.kernel.compile:
+            return
+        _log.info("compiling %s", case.id)
+        folder = Path(case.kernel.cwd)
+        before = _states(folder.glob("*"))
+        try:
+            self._execute(case, case.kernel.compile)
+        except CommandError as error:
+            case.compiling = Stage("FAILED", str(error))
+            case.reject("error", f"compiling failed: {error}", examined=False)
+            return
+        case.compiling = Stage("SUCCESS")
+        made = [
+            path for path, state in _states(folder.glob("*")).items() if before.get(path) != state
+        ]
+        self._as_built[case] = _states([*made, *_named_programs(case.kernel)])
+        self._last_built[case.kernel.cwd, case.kernel.testcase] = case
+
+    def test(self, case: Case) -> bool:
+        """Run the testcase. A failure is the kernel's verdict; a pass is left to the caller."""
+        _log.info("testing %s", case.id)
+        try:
+            self._execute(case, case.kernel.testcase)
+        except CommandError as error:
+            self._fail(case, error)
+            return False
+        return True
+
+    def time(self, cases: Sequence[Case], timeout: float) -> None:
+        """Run the testcases again and again, in turn. The first case is the baseline."""
+        self._timeout = timeout
+        for case in cases:
+            if case.timeable and case.kernel.prof:
+                self._profile_by_command(case)
+        self._collector: ProgramCollector | None = None
+        try:
+            if self._device.kind != "cpu" and any(case.timeable for case in cases):
+                self._collector = _collector(self._device)
+        except MachineError as error:
+            for case in cases:
+                if case.timeable and case.kernel.type != "cpp":
+                    case.fail_timing(str(error))
+        fewest = rounds.fewest_for_interval(cases) if len(cases) > 1 else _FEWEST_RUNS_ALONE
+        count = self._settings.iterations or fewest
+        rounds.sample(cases, self._settings, self._take_block, rounds=count)
+        self._run.device = devices.with_live_state(self._device)
+
+    def _take_block(self, case: Case, number: int) -> None:
+        self._rebuild_if_overwritten(case)
+        if case.rejected:
+            return
+        collector = self._collector if self._traced.get(case, True) else None
+        try:
+            for _ in range(self._settings.warmup or 0 if number == 0 else 0):
+                self._execute(case, case.kernel.testcase, self._timeout)
+            seconds, recording = self._measure(case, collector)
+            if recording and not recording.calls[0] and case not in self._traced:
+                self._traced[case] = False
+                seconds, recording = self._measure(case, None)
+        except CommandError as error:
+            if error.status is None or (collector and number == 0):
+                under = f" under {collector.method}" if collector else ""
+                case.fail_timing(f"the testcase passed, but when timed{under}, {error}")
+            else:
+                self._fail(case, error, " after passing at first")
+        except TimingError as error:
+            case.fail_timing(str(error))
+        else:
+            if collector and recording:
+                self._traced[case], case.method = True, collector.method
+            case.add_block([round(seconds * 1e9)], recording)
+
+    def _measure(
+        self, case: Case, collector: ProgramCollector | None
+    ) -> tuple[float, Recording | None]:
+        if collector is None:
+            return self._execute(case, case.kernel.testcase, self._timeout), None
+        folder = Path(tempfile.mkdtemp(dir=self._run.scratch))
+        seconds = 0.0
+        for command in case.kernel.testcase:
+            argv, env = collector.wrap(command.argv, folder)
+            seconds += self._execute(
+                case, [Command(tuple(argv), command.shown)], self._timeout, env
+            )
+        kernels = [span for span in collector.read(folder) if span.kind == "kernel"]
+        shutil.rmtree(folder)
+        return seconds, Recording([kernels])
+
+    def _profile_by_command(self, case: Case) -> None:
+        self._rebuild_if_overwritten(case)
+        try:
+            self._execute(case, case.kernel.prof, self._timeout)
+        except CommandError as error:
+            case.fail_timing(str(error))
+        else:
+            case.performance = Stage("SUCCESS", "prof_command ran in place of the timer")
+
+    def _rebuild_if_overwritten(self, case: Case) -> None:
+        """Kernels may be built to the same path, and each must be timed as itself."""
+        if case in self._as_built and (
+            self._last_built[case.kernel.cwd, case.kernel.testcase] is not case
+            or self._as_built[case] != _states(self._as_built[case])
+        ):
+            self.compile(case)
+
+    def _fail(self, case: Case, error: CommandError, when: str = "") -> None:
+        if self._device.kind == "cpu" and _NO_DEVICE.search(error.output):
+            case.reject("inconclusive", f"the testcase needs a GPU, and none is in use: {error}")
+        else:
+            verdict_given = error.status is not None and error.status > 0
+            case.reject(
+                "incorrect" if verdict_given else "error", f"the testcase failed{when}: {error}"
+            )
+
+    def _execute(
+        self,
+        case: Case,
+        commands: Sequence[Command],
+        timeout: float | None = None,
+        extra_env: Mapping[str, str] | None = None,
+    ) -> float:
+        kernel, limit = case.kernel, timeout or self._settings.timeout
+        env = children.environment({**self._env, **kernel.env, **(extra_env or {})})
+        seconds = 0.0
+        for command in commands:
+            _log.debug("%s: %s", case.id, command.shown)
+            with case.log.open("a") as log:
+                log.write(f"$ {command.shown}\n")
+            try:
+                done = children.run(
+                    command.argv, timeout=limit, log=case.log, cwd=kernel.cwd, env=env
+                )
+            except OSError as error:
+                raise CommandError(_cannot_start(case, command, error)) from None
+            if done.status != 0:
+                said = children.telling_line(done.output)
+                ending = children.describe_exit(done.status, limit)
+                raise CommandError(
+                    f"`{command.shown}` {ending}{said and ': '}{said}", done.status, done.output
+                )
+            seconds += done.seconds
+        return seconds
+
+
+def _collector(device: Device) -> ProgramCollector:
+    if device.kind == "npu":
+        raise MachineError("on Ascend only functions are timed; use --device cpu for wall time")
+    return InjectedCupti() if device.kind == "cuda" else Rocprofv3()
+
+
+def _named_programs(kernel: Kernel) -> list[Path]:
+    return [Path(kernel.cwd, word) for command in kernel.testcase for word in command.argv]
+
+
+def _states(paths: Iterable[Path]) -> dict[Path, object]:
+    """What tells one build of an executable or library from the next."""
+    stats = {path: path.stat() for path in paths if os.access(path, os.X_OK) and path.is_file()}
+    return {path: (s.st_ino, s.st_mtime_ns, s.st_size) for path, s in stats.items()}
+
+
+def _cannot_start(case: Case, command: Command, error: OSError) -> str:
+    program, cwd = command.argv[0], case.kernel.cwd
+    if not isinstance(error, FileNotFoundError):
+        remedy = "make it executable, with a #! line if it is a script"
+    elif " " in program:
+        remedy = "a flat list is one command's arguments; write several commands as a list of lists"
+    elif "/" not in program:
+        remedy = (
+            f"write ./{program}" if Path(cwd, program).exists() else "install it, or add it to PATH"
+        )
+    else:
+        remedy = (
+            "check the path" if case.kernel.compile else "build it first, or give a compile command"
+        )
+    return f"`{command.shown}` cannot start in {cwd} ({error.strerror}); {remedy}"

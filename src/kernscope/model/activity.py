@@ -1,0 +1,48 @@
+"""What a device did, as a profiler recorded it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+SpanKind = Literal["kernel", "copy", "fill"]
+
+
+class Span(Struct, frozen=True, array_like=True, gc=False):
+    """One kernel, copy or fill, by the device's own timestamps."""
+
+    name: str
+    kind: SpanKind
+    core_type: str
+    start_ns: int
+    end_ns: int
+
+
+class KernelTime(Struct, frozen=True, kw_only=True):
+    """The durations of every launch of one device kernel, copy or fill."""
+
+    name: str
+    core_type: str
+    count: int
+    total_us: float
+    min_us: float
+    max_us: float
+
+    @property
+    def avg_us(self) -> float:
+        return self.total_us / self.count
+
+
+class Recording(Struct, frozen=True):
+    """The device work of each of a run of calls.
+
+    `table` is set where the vendor's profiler wrote its own summary, at `table_file`.
+    """
+
+    calls: list[list[Span]]
+    table: list[KernelTime] | None = None
+    table_file: str | None = None
+
+
+def core_type(kind: SpanKind, vendor_core: str) -> str:
+    """The Core Type column for a GPU, which has one kind of core for all kernels."""
+    return {"kernel": vendor_core, "copy": "MEMCPY", "fill": "MEMSET"}[kind]

@@ -1,0 +1,171 @@
+"""What `compare`, `analyze` and `op` return."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from kernscope.model.activity import KernelTime
+from kernscope.model.device import Device
+from kernscope.model.inputs import TensorSpec
+from kernscope.model.kernels import KernelType
+from kernscope.model.settings import Cache, Settings
+
+Verdict = Literal["correct", "incorrect", "inconclusive", "error"]
+Outcome = Literal["faster", "slower", "tie"]
+Basis = Literal["time", "end_to_end"]
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a run. `result` is what it had finished, and is also on disk."""
+
+    def __init__(self, result: "AnalyzeResult | CompareResult | OpResult") -> None:
+        super().__init__()
+        self.result = result
+
+
+class Speedup(Struct, frozen=True):
+    """The baseline's time over this kernel's. The bounds are None after too few rounds."""
+
+    estimate: float
+    low: float | None
+    high: float | None
+
+
+class Timing(Struct, frozen=True, kw_only=True):
+    """The times of one kernel. Samples are grouped by round.
+
+    `time_us` is device time where `clock` is "device", and the host's wall time otherwise.
+    """
+
+    clock: Literal["device", "wall"]
+    method: str
+    cache: Cache | None
+    time_us: float
+    end_to_end_us: float
+    first_call_us: float | None
+    samples_us: tuple[tuple[float, ...], ...]
+    end_to_end_samples_us: tuple[tuple[float, ...], ...]
+    kernels: tuple[KernelTime, ...]
+    table_file: str | None = None
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.samples_us))
+
+
+class Mismatch(Struct, frozen=True, kw_only=True):
+    """How one tensor differs from the baseline's. Values are text, as JSON has no NaN."""
+
+    output: str
+    wrong: int
+    total: int
+    worst_index: tuple[int, ...]
+    expected: str
+    actual: str
+    where: str
+    atol: float
+    rtol: float
+
+
+class Stage(Struct, frozen=True):
+    """How compiling, checking or timing ended, and why if it did not succeed."""
+
+    state: Literal["SUCCESS", "FAILED", "SKIPPED"] = "SKIPPED"
+    reason: str | None = None
+
+
+class KernelResult(Struct, frozen=True, kw_only=True):
+    """The verdict on one kernel, and its times. `performance.reason` explains a missing time."""
+
+    id: str
+    type: KernelType
+    verdict: Verdict
+    reason: str
+    compiling: Stage
+    correctness: Stage
+    performance: Stage
+    timing: Timing | None = None
+    speedup: Speedup | None = None
+    end_to_end_speedup: Speedup | None = None
+    outcome: Outcome | None = None
+    mismatch: Mismatch | None = None
+    failing_seed: int | None = None
+    reproduce: str | None = None
+    command: str | None = None
+    log: str | None = None
+
+    @property
+    def time_us(self) -> float | None:
+        return self.timing.time_us if self.timing else None
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    """What it takes to repeat a run, and where its files are."""
+
+    timestamp: str
+    workspace: str
+    device: Device
+    versions: dict[str, str]
+    settings: Settings
+    warnings: tuple[str, ...]
+    interrupted: bool
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """Kernels held against one of them. The numbers are indices into `kernels`."""
+
+    kernels: tuple[KernelResult, ...]
+    baseline: int
+    ranking: tuple[int, ...]
+    ranked_by: Basis
+    winner: int | None
+    conclusion: str
+
+
+class AnalyzeResult(Struct, frozen=True, kw_only=True):
+    kernels: tuple[KernelResult, ...]
+    run: RunInfo
+
+    @property
+    def passed(self) -> bool:
+        return all_correct(self.kernels) and not self.run.interrupted
+
+
+class CompareResult(Comparison, frozen=True, kw_only=True):
+    """`regressions` gives the reason for each kernel that failed the `fail_above` gate."""
+
+    run: RunInfo
+    fail_above: float | None
+    regressions: dict[int, str]
+
+    @property
+    def passed(self) -> bool:
+        return all_correct(self.kernels) and not self.regressions and not self.run.interrupted
+
+
+class OpCase(Comparison, frozen=True, kw_only=True):
+    """Every function of an `op` run on one set of inputs."""
+
+    inputs: tuple[TensorSpec, ...]
+
+
+class OpResult(Struct, frozen=True, kw_only=True):
+    """`functions` holds each function's module and name; `cases`, each step of the sweep."""
+
+    functions: tuple[tuple[str, str], ...]
+    params: dict[str, Any]
+    cases: tuple[OpCase, ...]
+    run: RunInfo
+
+    @property
+    def passed(self) -> bool:
+        """A lone function has nothing to be checked against, so it passes by being timed."""
+        return not self.run.interrupted and all(
+            kernel.timing and (kernel.verdict == "correct" or len(self.functions) == 1)
+            for case in self.cases
+            for kernel in case.kernels
+        )
+
+
+def all_correct(kernels: tuple[KernelResult, ...]) -> bool:
+    return all(kernel.verdict == "correct" for kernel in kernels)

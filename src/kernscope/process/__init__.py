@@ -1,0 +1,1 @@
+"""Supervised child processes, files and the build cache."""

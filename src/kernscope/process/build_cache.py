@@ -1,0 +1,73 @@
+"""Native code that is compiled on first use, under a lock, and kept."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernscope.model.errors import MachineError
+from kernscope.process import children
+
+
+def cache_folder(name: str, key: bytes) -> Path:
+    """The folder that belongs to `key` alone. It may not exist yet."""
+    home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    root = Path(os.environ.get("KERNSCOPE_CACHE") or f"{home}/kernscope").expanduser().absolute()
+    return root / f"{name}-{hashlib.sha256(key).hexdigest()[:16]}"
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Lock a file or folder until the block or the process ends, where its file system can."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def c_compiler() -> list[str] | None:
+    """$CC if it is set, and otherwise the first C compiler on PATH."""
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if path := shutil.which(command[0]):
+            return [path, *command[1:]]
+    return None
+
+
+def shared_library(source: Path) -> Path:
+    """The library built from a C file and the headers beside it."""
+    parts = [path.read_bytes() for path in (source, *sorted(source.parent.glob("*.h")))]
+    system = f"{platform.machine()} {platform.libc_ver()}".encode()
+    folder = cache_folder(source.stem, b"".join([system, *parts]))
+    library = folder / f"lib{source.stem}.so"
+    if library.exists():
+        return library
+    compiler = c_compiler()
+    if not compiler:
+        raise MachineError(f"no C compiler to build {source.name}; install gcc, or set $CC")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MachineError(
+            f"cannot make {folder}: {error.strerror}; set KERNSCOPE_CACHE to a writable folder"
+        ) from None
+    with locked(folder):
+        if not library.exists():
+            draft = folder / f"draft-{os.getpid()}.so"
+            flags = ["-O2", "-shared", "-fPIC", "-pthread", "-o", str(draft), str(source), "-ldl"]
+            done = children.run([*compiler, *flags], timeout=120)
+            if done.status != 0:
+                raise MachineError(
+                    f"{compiler[0]} could not build {source.name} "
+                    f"({children.telling_line(done.output)}); set $CC to a working C compiler"
+                )
+            draft.replace(library)
+    return library

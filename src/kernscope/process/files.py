@@ -1,0 +1,80 @@
+"""Files that are written whole or not at all, and a folder for each run."""
+
+import contextlib
+import itertools
+import os
+import re
+import secrets
+from pathlib import Path
+
+from kernscope.model.errors import UsageError, suggest
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    try:
+        if path.exists() and not path.is_file():  # /dev/stdout or a pipe cannot be replaced
+            path.write_bytes(content)
+            return
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = _draft_of(path)
+        try:
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}; choose another path") from None
+
+
+def check_writable(path: Path, flag: str) -> None:
+    """Fail now, and not after a long run, if `path` cannot be written."""
+    nearest = next(part for part in (path, *path.absolute().parents) if part.exists())
+    right_kind = not path.is_dir() if nearest == path else nearest.is_dir()
+    if not right_kind or not os.access(nearest, os.W_OK):
+        raise UsageError(f"{flag}: cannot write a file at {path}; choose another path")
+
+
+def missing_file(path: Path) -> str:
+    """What to do about a file that is not there."""
+    if path.is_dir():
+        return "it is a folder; name a file in it"
+    otherwise = f"check the path (looked in {path.absolute().parent})"
+    try:
+        return suggest(path.name, [p.name for p in path.parent.iterdir()], otherwise=otherwise)
+    except OSError:
+        return otherwise
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:100]
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """Make a folder that no other run has, adding a number to `name` if need be."""
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            folder = parent.absolute() / (name if number == 1 else f"{name}_{number}")
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir()
+                break
+    except OSError as error:
+        raise UsageError(
+            f"cannot make a folder in {parent}: {error.strerror}; choose another with -o"
+        ) from None
+    return folder
+
+
+def point_latest_at(folder: Path) -> None:
+    """Make `latest`, beside `folder`, a link to it. Raises OSError if that is a real folder."""
+    link = folder.with_name("latest")
+    if link.exists() and not link.is_symlink():
+        raise FileExistsError(f"{link} is not a link")
+    draft = _draft_of(link)
+    draft.symlink_to(folder.name)
+    draft.replace(link)
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{secrets.token_hex(6)}.part")
