@@ -55,8 +55,9 @@ def main():
         false = sum(kernel.outcome != "tie" for kernel in copies)
         winners = sum(result.winner is not None for result in results)
         print(
-            f"| {label} | {copies[0].time_us:.1f} | {len(copies)} | {statistics.median(errors):.2%} "
-            f"| {max(errors):.2%} | {false} | {winners} of {options.runs} |",
+            f"| {label} | {copies[0].time_us:.1f} | {len(copies)} "
+            f"| {statistics.median(errors):.2%} | {max(errors):.2%} "
+            f"| {false} | {winners} of {options.runs} |",
             flush=True,
         )
     print(f"\n{results[0].run.device}, {results[0].run.versions}")

@@ -5,5 +5,6 @@ kernel:
   type: hip
   working_dir: examples/simple_hip_test
   source_files: [vector_add.hip]
+  env: {HIP_PLATFORM: amd}  # or hipcc hands the file to nvcc, where that is installed
   compile_command: hipcc -O2 vector_add.hip -o vector_add
   testcase_command: ./vector_add

@@ -7,11 +7,10 @@ from msgspec import Struct, structs
 from kernscope.analysis import statistics
 from kernscope.model.results import Basis, Comparison, KernelResult, Outcome, Speedup, Timing
 
-# How far two processes that run the same kernel can differ, by the clock that timed them.
+# How far two processes that run the same kernel can differ: a fraction, plus microseconds.
 # benchmarks/self_comparison.py measures this, and docs/method.md has the figures.
-MARGINS = {"device": 0.01, "wall": 0.05}
-# Launch overhead is host code that is swayed more, and it only ever overrules a device time.
-END_TO_END_MARGIN = 0.10
+# End-to-end time is swayed by launch overhead, and only ever overrules a device time.
+_MARGINS = {"device": (0.01, 0.05), "wall": (0.05, 0.5), "end_to_end": (0.10, 2.0)}
 
 
 class _Field(Struct):
@@ -25,14 +24,14 @@ class _Field(Struct):
         return timing.samples_us if self.basis == "time" else timing.end_to_end_samples_us
 
     def speedup(self, index: int, over: int) -> Speedup:
-        margin = MARGINS[self.timings[index].clock if self.basis == "time" else "wall"]
-        return statistics.speedup(self.blocks(over), self.blocks(index), self._alpha, margin)
+        if self.basis == "end_to_end":
+            return self.end_to_end_speedup(index, over)
+        return self._speedup(self.blocks(over), self.blocks(index), self.timings[index].clock)
 
     def end_to_end_speedup(self, index: int, over: int) -> Speedup:
-        if self.basis == "end_to_end" or self.timings[index].clock == "wall":
-            return self.speedup(index, over)
-        base, own = (self.timings[i].end_to_end_samples_us for i in (over, index))
-        return statistics.speedup(base, own, self._alpha, END_TO_END_MARGIN)
+        base, own = self.timings[over], self.timings[index]
+        clock = "wall" if base.clock == own.clock == "wall" else "end_to_end"
+        return self._speedup(base.end_to_end_samples_us, own.end_to_end_samples_us, clock)
 
     def beats(self, index: int, other: int) -> bool:
         return statistics.outcome(self.speedup(index, other)) == "faster"
@@ -44,9 +43,10 @@ class _Field(Struct):
         outcome = statistics.outcome(self.speedup(index, over))
         return "tie" if outcome == "faster" and self.lags_end_to_end(index, over) else outcome
 
-    @property
-    def _alpha(self) -> float:
-        return statistics.error_rate(len(self.timings))
+    def _speedup(self, base: statistics.Blocks, own: statistics.Blocks, clock: str) -> Speedup:
+        fraction, us = _MARGINS[clock]
+        margin = fraction + us / min(statistics.typical(base), statistics.typical(own))
+        return statistics.speedup(base, own, statistics.error_rate(len(self.timings)), margin)
 
 
 def rank(kernels: Sequence[KernelResult], baseline: int, basis: Basis = "time") -> Comparison:

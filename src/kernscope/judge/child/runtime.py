@@ -1,5 +1,6 @@
 """torch on the chosen device: finding it, waiting for it, emptying its cache, recording it."""
 
+import ctypes
 import importlib
 import importlib.metadata
 import importlib.util
@@ -25,12 +26,15 @@ from kernscope.model.settings import Settings
 # An MI300's last-level cache is 256 MiB, and a 910B's L2 192 MiB; torch reports neither reliably.
 _OTHER_CACHE_BYTES = 256 << 20
 _CPU_L2_BYTES = 2 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 class Runtime:
     def __init__(self, settings: Settings) -> None:
         self.kind, index = _choose(settings.device)
         self.device = torch.device("cpu")
+        if self.kind == "cpu":
+            _keep_freed_memory()
         self._module: Any = None
         if self.kind != "cpu":
             name = "npu" if self.kind == "npu" else "cuda"
@@ -102,6 +106,17 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+
+
+def _keep_freed_memory() -> None:
+    """Have malloc reuse memory, as torch's allocator does on a GPU.
+
+    Otherwise it hands large blocks back to the system or not, by accidents of the heap's layout,
+    and the page faults make one process several times slower than the next on the same code.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def _choose(request: str) -> tuple[DeviceKind, int]:

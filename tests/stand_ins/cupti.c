@@ -1,0 +1,65 @@
+/* Stands in for libcupti. Its records are NVIDIA's own structures, so a field that the collector
+ * declares in the wrong place reads wrongly. fake_* is what a driver would do on each launch. */
+#include <cupti.h>
+#include <string.h>
+
+static CUpti_BuffersCallbackRequestFunc request;
+static CUpti_BuffersCallbackCompleteFunc complete;
+static uint8_t *buffer;
+static size_t size, used, dropped;
+static uint32_t launches;
+static int enabled[256];
+enum { SLOT = 512 };
+
+CUptiResult cuptiGetVersion(uint32_t *version) { return *version = CUPTI_API_VERSION, 0; }
+CUptiResult cuptiGetResultString(CUptiResult status, const char **text) { return *text = "?", 0; }
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return enabled[kind] = 1, 0; }
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_request,
+                                           CUpti_BuffersCallbackCompleteFunc on_complete) {
+  return request = on_request, complete = on_complete, 0;
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t flag) {
+  if (buffer && flag == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) complete(NULL, 0, buffer, size, used);
+  return buffer = NULL, 0;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *start, size_t valid, CUpti_Activity **record) {
+  uint8_t *next = *record ? (uint8_t *)*record + SLOT : start;
+  if (next >= start + valid) return CUPTI_ERROR_MAX_LIMIT_REACHED;
+  return *record = (CUpti_Activity *)next, 0;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) {
+  return *count = dropped, dropped = 0, 0;
+}
+
+static void *slot(void) {
+  size_t most;
+  if (buffer && used + SLOT > size) cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  if (!buffer) request(&buffer, &size, &most), used = 0;
+  used += SLOT;
+  return memset(buffer + used - SLOT, 0xEE, SLOT);
+}
+
+#define RECORD(type, its_kind)                                     \
+  if (!enabled[its_kind]) return;                                  \
+  type *r = slot();                                                \
+  r->kind = its_kind, r->start = start, r->end = end;              \
+  r->deviceId = 1, r->streamId = 7, r->correlationId = ++launches;
+
+void fake_kernel(const char *name, uint64_t start, uint64_t end) {
+  RECORD(CUpti_ActivityKernel9, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) r->name = strdup(name);
+}
+void fake_copy(uint64_t start, uint64_t end) {
+  RECORD(CUpti_ActivityMemcpy5, CUPTI_ACTIVITY_KIND_MEMCPY) r->copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
+}
+void fake_peer_copy(uint64_t start, uint64_t end) {
+  RECORD(CUpti_ActivityMemcpyPtoP4, CUPTI_ACTIVITY_KIND_MEMCPY2) r->copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_PTOP;
+}
+void fake_fill(uint32_t value, uint64_t start, uint64_t end) {
+  RECORD(CUpti_ActivityMemset4, CUPTI_ACTIVITY_KIND_MEMSET) r->value = value;
+}
+void fake_drop(void) { dropped++; }
+void fake_takeover(void) { buffer = NULL; }
