@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernscope.analysis import error_map
-from kernscope.judge.child import closeness, outputs
+from kernscope.judge.child import checker, closeness, outputs
 from kernscope.judge.child.exchange import Packed, unpack
 from kernscope.model.settings import Settings
 
@@ -54,6 +54,7 @@ def test_tiny_outputs_and_masked_outputs_are_still_checked():
     scores = torch.randn(64, 64)
     mask = torch.ones(64, 64).triu(-8).bool()
     assert mismatch((scores + 0.01).masked_fill(mask, -1e9), scores.masked_fill(mask, -1e9))
+    assert mismatch(mask * -1e4, scores / 8 + mask * -1e4)
 
 
 def test_non_finite_values_must_match_in_place():
@@ -140,3 +141,17 @@ def test_outputs_of_any_layout_arrive_by_value():
     for leaf, (_, tensor) in zip(outputs.write(flat, room), flat, strict=True):
         assert torch.equal(outputs.view(leaf, room, tensor.dtype), tensor)
     assert [leaf.path for leaf, _ in flat][1:3] == ["output[1]['array']", "output[1]['n']"]
+
+
+def test_rounding_noise_beside_large_values_is_forgiven():
+    q, _ = torch.linalg.qr(torch.randn(256, 256))
+    assert not mismatch((q.double().T @ q.double()).float(), q.T @ q)
+
+
+def test_a_tolerance_for_floats_leaves_indices_exact():
+    values, indices = torch.ones(3), torch.tensor([1000, 2000])
+    expected = checker.Expected(outputs.flatten((values, indices)), [], inputs_changed=False)
+    flat = outputs.flatten((values * 1.001, indices + 1))
+    room = torch.zeros(outputs.room_for(flat), dtype=torch.uint8)
+    found = checker.check(expected, outputs.write(flat, room), room, None, Settings(rtol=0.01))
+    assert found.mismatch.output == "output[1]"

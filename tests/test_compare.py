@@ -290,3 +290,47 @@ def test_no_worker_outlives_the_judge(number):
         report = json.loads(Path("results/latest/compare_report.json").read_text())
         assert (judge.returncode, report["run"]["interrupted"]) == (130, True)
         assert kernel_results(report)["stuck"]["verdict"] == "inconclusive"
+
+
+def test_only_random_weights_are_lent_and_only_a_candidates_own_class_is_judged():
+    problem = """
+        import torch
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.randn(8, 8))
+                self.register_buffer("mask", torch.ones(8, 8).tril(0))
+                self.norm = torch.nn.BatchNorm1d(8)
+            def forward(self, x):
+                return self.norm(x @ (self.weight * self.mask))
+        def get_inputs():
+            torch.manual_seed(0)
+            return [torch.randn(20, 8)]
+    """
+    files = [
+        write("reference.py", problem),
+        write("leaky.py", problem.replace("tril(0)", "tril(1)")),
+        write("own.py", problem.replace("weight", "w").replace("randn(8, 8)", "rand(8, 8)")),
+        write("borrowed.py", "from reference import Model\nclass Fast(Model): pass"),
+    ]
+    done = cli("compare", *files, "--no-perf", "--json")
+    results = kernel_results(done.stdout)
+    assert [r["verdict"] for r in results.values()] == [
+        "correct",
+        "incorrect",
+        "incorrect",
+        "error",
+    ]
+    assert results["reference"]["reason"].endswith("on 1 set of inputs")
+    assert "weights seem not" in results["own"]["reason"]
+    assert "weights seem not" not in results["leaky"]["reason"]
+    assert "call its new one ModelNew" in results["borrowed"]["reason"]
+    assert "BatchNorm1d has fresh running statistics" in done.stderr
+
+
+def test_a_first_file_that_is_not_the_baseline_is_judged_by_its_new_model():
+    both = candidate("both.py", "return x", DOUBLING)
+    done = cli(
+        "compare", both, write("reference.py", DOUBLING), "--baseline", 1, "--no-perf", "--json"
+    )
+    assert kernel_results(done.stdout)["both"]["verdict"] == "incorrect"

@@ -105,3 +105,22 @@ def test_a_function_is_not_ranked_against_a_program():
     kernels = [entry("double"), {"id": "program", "testcase_command": "true"}]
     with pytest.raises(kernscope.UsageError, match="program is a program and double a function"):
         kernscope.compare(kernel_config=write("k.yaml", json.dumps({"kernels": kernels})))
+
+
+def test_functions_built_to_one_path_are_not_judged_as_each_other():
+    write("code/scaling.py", MODULE)
+    kernels = [
+        entry(name, type="cpp", compile_command=f"cp {name} lib.so") for name in ("double", "twice")
+    ]
+    for kernel in kernels:
+        write(f"code/{kernel['id']}", kernel["id"])
+    result = kernscope.compare(kernel_config=write("k.yaml", json.dumps({"kernels": kernels})))
+    assert [kernel.verdict for kernel in result.kernels] == ["inconclusive"] * 2
+    assert "overwrote lib.so" in result.kernels[0].reason
+
+
+def test_what_cannot_reach_another_process_whole_is_refused():
+    with pytest.raises(kernscope.UsageError, match="without its present weights"):
+        kernscope.compare(torch.relu, torch.nn.ReLU(), inputs=[torch.ones(1)])
+    with pytest.raises(kernscope.UsageError, match="pass a function that makes them"):
+        kernscope.compare(torch.relu, torch.abs, inputs=[torch.ones(1).numpy()])

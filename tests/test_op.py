@@ -130,6 +130,7 @@ def test_functions_are_compared_at_each_step_of_a_sweep():
 @pytest.mark.parametrize(
     ("api", "message"),
     [
+        ("from torch.nn import ReLU", "calling it would only construct one"),
         ("from troch import add", "Failed to import module 'troch'.*did you mean 'torch'"),
         (
             "from torch import sofmax",
@@ -209,3 +210,20 @@ def test_any_input_is_understood_or_refused(words):
         assert "--input" in str(error)
     else:
         assert all(size >= 0 for (spec,) in steps for size in spec.shape)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [(["x", "bais"], "did you mean 'bias'"), (list("abcd"), "takes x, scale")]
+)
+def test_an_input_is_not_bound_to_a_parameter_that_it_was_not_meant_for(names, message):
+    caller = Caller(lambda x, scale=None, bias=None: x)
+    with pytest.raises(kernscope.UsageError, match=message):
+        caller(Arguments((), {}, dict.fromkeys(names, torch.ones(1))))
+
+
+def test_a_step_that_fails_loses_no_other_step():
+    inputs = [{"name": "input", "shape": [[4], [10**8, 10**8], [8]], "dtype": "float32"}]
+    params = {"dtype": "torch.float64"}
+    result = kernscope.op("from torch import sum", inputs, optional_params=params, iterations=2)
+    assert [case.kernels[0].time_us is not None for case in result.cases] == [True, False, True]
+    assert "use a smaller one" in result.cases[1].kernels[0].reason

@@ -65,6 +65,7 @@ def test_nothing_but_a_passing_testcase_is_a_pass():
             "timed out",
         ),
         "unbuilt": ({"testcase_command": "./absent"}, "error", "build it first"),
+        "scriptless": ({"testcase_command": "python absent.py"}, "error", "can't open file"),
         "flaky": ({"testcase_command": "mkdir once"}, "incorrect", "after passing at first"),
         "fine": ({"testcase_command": "true"}, "correct", "passed"),
     }
@@ -83,9 +84,10 @@ def test_nothing_but_a_passing_testcase_is_a_pass():
 def test_kernels_built_to_one_path_are_each_timed_as_themselves():
     for name, seconds in (("slow", 0.2), ("quick", 0)):
         write(name, f"#!/bin/sh\necho {name} >> ran\nsleep {seconds}", executable=True)
-    write("run.sh", "#!/bin/sh\n./built", executable=True)
+    Path("out").mkdir()
+    write("run.sh", "#!/bin/sh\nout/built", executable=True)
     kernels = (
-        {"id": n, "compile_command": f"cp {n} built", "testcase_command": f"./run.sh {n}"}
+        {"id": n, "compile_command": f"cp {n} out/built", "testcase_command": f"./run.sh {n}"}
         for n in ("slow", "quick")
     )
     result = kernscope.compare(kernel_config=config(*kernels), iterations=6)
@@ -202,3 +204,21 @@ def test_the_composable_kernel_example(monkeypatch):
         ["correct", "incorrect"],
         0,
     )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_prebuilt_program_that_another_build_replaces_is_not_timed(order):
+    for name in ("app", "new"):
+        write(name, f"#!/bin/sh\n# {name} {name * len(name)}", executable=True)
+    old = {"id": "old", "testcase_command": "./app"}
+    new = {"id": "new", "compile_command": "cp new app", "testcase_command": "./app"}
+    result = kernscope.compare(kernel_config=config(*[old, new][::order]), iterations=1)
+    old, new = result.kernels[::order]
+    assert old.time_us is None and new.time_us
+    assert "overwrote app" in old.reason + old.performance.reason
+
+
+def test_the_type_comes_from_all_of_the_sources():
+    sources = [write("main.cpp", ""), write("kernel.cu", "")]
+    file = config({"type": None, "source_files": sources, "testcase_command": "true"})
+    assert kernscope.analyze(kernel_config=file, perf=False).kernels[0].type == "cuda"

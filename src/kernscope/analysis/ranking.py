@@ -114,6 +114,8 @@ def _conclude(
         return None, "No winner: no kernel is known to be correct."
     if len(correct) == 1:
         return correct[0], f"{kernels[correct[0]].id} is the only kernel shown to be correct."
+    if not ranking:
+        return None, f"No winner: {len(correct)} kernels are correct, and none was timed."
     if len(ranking) < 2:
         return None, "No winner: no two correct kernels were timed by the same clock."
 

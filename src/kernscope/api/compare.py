@@ -82,7 +82,7 @@ def compare(
     _check(len(loaded.kernels), baseline, fail_above, perf)
     if junit:
         files.check_writable(Path(junit), "--junit")
-    planned = jobs.plan_compare(prepare.prepare(loaded), has_inputs=inputs is not None)
+    planned = jobs.plan_compare(prepare.prepare(loaded), baseline, has_inputs=inputs is not None)
 
     run = Run(options.output_dir(output_dir, loaded), "compare", settings, loaded.warnings)
     cases = run.cases(planned)

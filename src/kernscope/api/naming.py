@@ -91,10 +91,13 @@ def inputs_from(given: object, folder: Path) -> Inputs:
     path = folder / "inputs.pth"
     try:
         # Whoever has tensors to pass has imported torch already; no other caller pays for it.
-        importlib.import_module("torch").save(given, path)
+        torch = importlib.import_module("torch")
+        torch.save(given, path)
+        torch.load(path, map_location="meta", weights_only=True)
     except Exception as error:
         raise UsageError(
-            f"inputs: cannot save these values ({error}); pass a function that makes them"
+            "inputs: only tensors and plain Python values can be passed as they are; "
+            "pass a function that makes them"
         ) from error
     return SavedInputs(str(path))
 
@@ -122,6 +125,11 @@ def _command(command: CommandLike | None, place: str) -> tuple[WrittenCommand, .
 
 def _locate(function: Callable[..., Any]) -> Target:
     """Where another process can import this very object from."""
+    if hasattr(function, "state_dict") and not isinstance(function, type):
+        raise UsageError(
+            f"a {type(function).__name__} instance would be built anew in another process, without "
+            "its present weights; pass KernelBench files, or a function that calls it"
+        )
     for module_name, name in _addresses(function):
         module = sys.modules.get(module_name)
         try:
@@ -147,7 +155,7 @@ def _addresses(function: Callable[..., Any]) -> Iterator[tuple[str, str]]:
     home = getattr(function, "__module__", None) or ""
     for attribute in ("__qualname__", "__name__"):
         yield home, str(getattr(function, attribute, ""))
-    # A compiled function, a partial or a module instance has the name that it was assigned to.
+    # A compiled function or a partial has the name that it was assigned to.
     for module_name in (home, "__main__", *list(sys.modules)):
         namespace = getattr(sys.modules.get(module_name), "__dict__", {})
         yield from (

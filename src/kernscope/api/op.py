@@ -108,7 +108,7 @@ def op(
             if len(functions) == 1:
                 cases[number][0].reason = _UNCHECKED
             judge = FunctionJudge(run, panel, cases[number], NamedInputs(step, params))
-            judge.judge(strict=True)
+            judge.judge(strict=True, keep_going=number > 0)
             pairs = zip(step, judge.named_inputs or step, strict=True)
             drawn[number] = tuple(structs.replace(made, file=asked.file) for asked, made in pairs)
 

@@ -19,7 +19,7 @@ def build() -> Path:
 
 
 class InjectedCupti:
-    method = "CUPTI, injected"
+    method = "injected CUPTI"
 
     def __init__(self) -> None:
         cupti = tools.find_cupti()

@@ -35,7 +35,7 @@ class Case:
         self.performance = Stage(reason=None if settings.perf else "timing was switched off")
         self.mismatch: Mismatch | None = None
         self.failing_seed: int | None = None
-        self.method = "host clock"
+        self.method = self.wall_method = "host clock"
         self.first_call_us: float | None = None
         self._settings = settings
         self._blocks: list[_Block] = []
@@ -50,6 +50,10 @@ class Case:
     def clock(self) -> Literal["device", "wall"]:
         busy = all(block.device_us and median(block.device_us) > 0 for block in self._blocks)
         return "device" if busy else "wall"
+
+    @property
+    def used_device(self) -> bool:
+        return bool(self._names_seen)
 
     @property
     def samples(self) -> tuple[tuple[float, ...], ...]:
@@ -125,7 +129,7 @@ class Case:
             rows = (whole, *rows)
         return Timing(
             clock=self.clock,
-            method=self.method if self.clock == "device" else "host clock",
+            method=self.method if self.clock == "device" else self.wall_method,
             cache=self._settings.cache if target else None,
             time_us=statistics.typical(self.samples),
             end_to_end_us=statistics.typical(end_to_end),

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
 
@@ -12,6 +12,7 @@ from kernscope.judge.case import Case
 from kernscope.judge.panel import Panel, RefereeError
 from kernscope.judge.peer import PeerError
 from kernscope.judge.run import Run
+from kernscope.model.errors import UsageError
 from kernscope.model.inputs import Inputs, NamedInputs, SavedInputs, TensorSpec
 from kernscope.model.settings import SEED_LIMIT
 
@@ -19,6 +20,10 @@ _log = logging.getLogger(__name__)
 
 NO_BASELINE = "the baseline failed, so there is no answer to check against"
 
+_OTHER_WEIGHTS = (
+    ". Its weights seem not to be the baseline's: give them the same names and shapes, "
+    "or draw them in the same order"
+)
 _CHECKS_BEFORE_TIMING = 3
 _FEWEST_ROUNDS = 10
 _WARM_UP_SECONDS = 0.05
@@ -32,8 +37,8 @@ class _Seat(Struct):
 
     block_seconds: float
     call_seconds: float | None = None
-    adopted: bool | None = None
-    seeds_passed: set[int] = field(default_factory=set)
+    fit: messages.Fit | None = None
+    draws_passed: set[int] = field(default_factory=set)
 
 
 class FunctionJudge:
@@ -53,7 +58,8 @@ class FunctionJudge:
         self._draws = 0
         self._drawing_seconds = 0.0
 
-    def judge(self, *, strict: bool = False) -> None:
+    def judge(self, *, strict: bool = False, keep_going: bool = False) -> None:
+        """`strict`: any kernel's bad import is bad input. `keep_going`: bad input is a verdict."""
         reference = self._baseline.kernel.target if self._checking else None
         try:
             self._panel.convene(self._cases, messages.Open(self._inputs, reference), strict=strict)
@@ -65,13 +71,17 @@ class FunctionJudge:
             if self._settings.perf:
                 self._warm_up()
                 self._time()
-        except RefereeError as error:
+        except (RefereeError, UsageError) as error:
+            # Bad input ends the run only while there are no results to lose.
+            if isinstance(error, UsageError) and not (self._draws or keep_going):
+                raise
             self._baseline.reject("error", str(error))
             for case in self._live():
                 case.reject("inconclusive", NO_BASELINE, examined=False)
 
-    def _live(self) -> list[Case]:
-        return [case for case in self._cases if not case.rejected]
+    def _live(self) -> Iterator[Case]:
+        """Lazy, because one kernel's turn can end the others' run."""
+        return (case for case in self._cases if not case.rejected)
 
     def _build(self) -> None:
         init = self._panel.ask_referee(messages.Hand("init"), messages.Parcel)
@@ -94,7 +104,8 @@ class FunctionJudge:
         """New inputs, and their answer. A run that is given this seed starts with the same ones."""
         began = time.monotonic()
         self._seed = (self._settings.seed + self._draws) % SEED_LIMIT
-        self.named_inputs = self._panel.ask_referee(messages.Draw(self._seed), messages.Drawn).named
+        drawn = self._panel.ask_referee(messages.Draw(self._seed), messages.Drawn)
+        self.named_inputs, self._digest = drawn.named, drawn.digest
         self._draws += 1
         self._drawing_seconds += time.monotonic() - began
 
@@ -196,34 +207,34 @@ class FunctionJudge:
         seat = self._seats[case]
         finding = self._panel.ask_referee(messages.Check(answer), messages.Finding)
         if finding.verdict == "correct":
-            seat.seeds_passed.add(self._seed)
+            seat.draws_passed.add(self._digest)
             case.accept(self._praise(case))
+            if seat.fit == "adopted":
+                self._run.warn(f"{case.id} draws other weights, and was given the baseline's")
             return True
-        if finding.mismatch and seat.adopted is None and not seat.seeds_passed:
+        if finding.mismatch and seat.fit is None and not seat.draws_passed:
             weights = self._panel.ask_referee(messages.Hand("weights"), messages.Parcel)
-            worker = self._panel.worker(case)
-            seat.adopted = worker.ask(
-                messages.Adopt(weights), messages.Adopted, self._settings.timeout
-            ).changed
-            if seat.adopted:
+            worker, timeout = self._panel.worker(case), self._settings.timeout
+            seat.fit = worker.ask(messages.Adopt(weights), messages.Adopted, timeout).fit
+            if seat.fit == "adopted":
                 return False
         if finding.verdict == "inconclusive":
             case.reject("inconclusive", finding.reason)
         elif case is self._baseline:
             self._distrust_baseline(finding.reason)
         else:
-            case.reject("incorrect", finding.reason)
+            case.reject("incorrect", finding.reason + _OTHER_WEIGHTS * (seat.fit == "different"))
             case.mismatch, case.failing_seed = finding.mismatch, self._seed
         self._panel.worker(case).end()
         return False
 
     def _praise(self, case: Case) -> str:
         seat = self._seats[case]
-        count = len(seat.seeds_passed)
+        count = len(seat.draws_passed)
         sets = f"{count} set{'s' * (count != 1)} of inputs"
         if case is self._baseline:
             return f"it is the baseline, and agrees with a second run of itself on {sets}"
-        weights = ", given the baseline's weights" if seat.adopted else ""
+        weights = ", given the baseline's weights" if seat.fit == "adopted" else ""
         return f"it matches the baseline on {sets}{weights}"
 
     def _distrust_baseline(self, reason: str) -> None:

@@ -25,18 +25,20 @@ def plan_analyze(kernels: Sequence[Kernel]) -> list[Kernel]:
     planned = []
     for kernel in kernels:
         file = None if kernel.target or kernel.testcase else prepare.model_file(kernel)
-        planned.append(prepare.as_model(kernel, file, is_first=False) if file else kernel)
+        planned.append(prepare.as_model(kernel, file, is_reference=False) if file else kernel)
     return planned
 
 
-def plan_compare(kernels: Sequence[Kernel], *, has_inputs: bool) -> list[Kernel]:
+def plan_compare(kernels: Sequence[Kernel], baseline: int, *, has_inputs: bool) -> list[Kernel]:
     """Kernels are compared as functions where all of them can be, and else as programs."""
     planned = []
     for index, kernel in enumerate(kernels):
         file = None if kernel.target else prepare.model_file(kernel)
         if not (file or kernel.target or kernel.testcase):  # its import will say what it lacks
             file = next((Path(path) for path in kernel.sources if path.endswith(".py")), None)
-        planned.append(prepare.as_model(kernel, file, is_first=index == 0) if file else kernel)
+        planned.append(
+            prepare.as_model(kernel, file, is_reference=index == baseline == 0) if file else kernel
+        )
     programs = [kernel for kernel in planned if kernel.target is None]
     all_tested = all(kernel.testcase and not kernel.target for kernel in kernels)
     if all_tested and (programs or not (has_inputs or any(map(_has_inputs, planned)))):
@@ -82,14 +84,11 @@ class Job:
         self._config = config
         self._cases = cases
         kernels = [case.kernel for case in cases]
-        request = run.settings.device
-        on_cpu = request == "auto" and all(kernel.type == "cpp" for kernel in kernels)
         if all(kernel.target and not kernel.testcase for kernel in kernels):
             device = devices.cpu()  # no program will run, and torch has the say on functions
         else:
-            device = devices.cpu() if on_cpu else devices.choose_device(request)
-            run.device = device
-        self._programs = ProgramJudge(run, device)
+            run.device = device = devices.choose_device(run.settings.device)
+        self._programs = ProgramJudge(run, device, cases)
         self._accordo = None
         if config.use_accordo:
             assert config.accordo
@@ -102,18 +101,18 @@ class Job:
                 continue
             if case.kernel.target is None:
                 self._time_programs([case])
-                continue
-            try:
-                self._judge_functions([case], inputs_of([case.kernel])[0])
-            except UsageError as error:
-                if len(self._cases) == 1:
-                    raise
-                case.reject("error", str(error))
+            else:
+                inputs, _ = inputs_of([case.kernel])
+                self._judge_functions([case], inputs, keep_going=len(self._cases) > 1)
+        self._finish()
 
     def compare(self, baseline: int, inputs: Inputs | None) -> None:
         """`inputs` is None where the kernels are programs."""
         for case in self._cases:
             self._compile_and_test(case, decisive=inputs is None)
+        if inputs is not None:  # functions are all loaded at once, so none can be rebuilt in turn
+            for case in self._cases:
+                self._programs.reject_if_overwritten(case)
         first = self._cases[baseline]
         others = [case for case in self._cases if case is not first and not case.rejected]
         if inputs is None:
@@ -126,6 +125,15 @@ class Job:
             if not others:
                 first.accept("it is the baseline; no other kernel got as far as the comparison")
             self._judge_functions([first, *others], inputs)
+        self._finish()
+
+    def _finish(self) -> None:
+        """C++ programs that ran no GPU kernels ran on the CPU, whatever else the machine has."""
+        if all(
+            case.kernel.type == "cpp" and not case.kernel.target and not case.used_device
+            for case in self._cases
+        ):
+            self._run.device = devices.cpu()
 
     def _compile_and_test(self, case: Case, *, decisive: bool) -> None:
         """Unless the test is `decisive`, the kernel still has to match the baseline."""
@@ -149,12 +157,14 @@ class Job:
         if self._run.settings.perf:
             self._programs.time(cases, self._config.profile_timeout or self._run.settings.timeout)
 
-    def _judge_functions(self, cases: Sequence[Case], inputs: Inputs) -> None:
+    def _judge_functions(
+        self, cases: Sequence[Case], inputs: Inputs, *, keep_going: bool = False
+    ) -> None:
         if not self._config.time_functions:
             for case in cases:
                 case.performance = Stage(reason="latency timing was switched off")
         with Panel(self._run) as panel:
-            FunctionJudge(self._run, panel, cases, inputs).judge()
+            FunctionJudge(self._run, panel, cases, inputs).judge(keep_going=keep_going)
 
     def _warn_of_twins(self) -> None:
         seen: dict[object, Case] = {}

@@ -21,6 +21,7 @@ from kernscope.model.settings import Settings
 HEADER = struct.Struct("<Q")
 
 Blame = Literal["usage", "machine", "kernel", "timing", "exchange"]
+Fit = Literal["same", "adopted", "different"]
 Cargo = Literal["init", "weights", "inputs"]
 
 
@@ -97,9 +98,10 @@ class Draw(Message, frozen=True):
 
 
 class Drawn(Message, frozen=True):
-    """`named` describes the named inputs, as they turned out."""
+    """`named` describes the named inputs, as they turned out. Equal draws share a `digest`."""
 
     named: tuple[TensorSpec, ...]
+    digest: int
 
 
 class Hand(Message, frozen=True):
@@ -122,6 +124,7 @@ class Finding(Message, frozen=True):
 
 class Import(Message, frozen=True):
     target: Target
+    baseline: Target
 
 
 class Build(Message, frozen=True):
@@ -143,7 +146,7 @@ class Adopt(Message, frozen=True):
 
 
 class Adopted(Message, frozen=True):
-    changed: bool
+    fit: Fit
 
 
 class Call(Message, frozen=True, kw_only=True):

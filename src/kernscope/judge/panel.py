@@ -96,8 +96,8 @@ class Panel:
         _log.info("importing the kernels")
         self._referee.send(problem)
         for case in cases:
-            assert case.kernel.target
-            self.worker(case).send(messages.Import(case.kernel.target))
+            assert case.kernel.target and cases[0].kernel.target
+            self.worker(case).send(messages.Import(case.kernel.target, cases[0].kernel.target))
         for case in cases:
             try:
                 done = self.worker(case).receive(messages.Done, self._run.settings.timeout)
@@ -108,7 +108,8 @@ class Panel:
             else:
                 if done.note:
                     self._run.warn(done.note)
-        self._hear_referee(messages.Done)
+        if note := self._hear_referee(messages.Done).note:
+            self._run.warn(note)
         for case in cases:
             self.worker(case).pause()
 

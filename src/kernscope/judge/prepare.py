@@ -16,6 +16,7 @@ from kernscope.model.kernels import Command, Kernel, KernelSpec, KernelType, Tar
 from kernscope.process import children, files
 
 _COMPILERS = ("nvcc", "hipcc", "g++", "gcc", "c++", "cc", "clang", "clang++", "amdclang++")
+_MOST_SPECIFIC_FIRST: tuple[KernelType, ...] = ("hip", "cuda", "triton", "cpp", "pytorch")
 _DEFAULT_COMPILERS: dict[KernelType, str] = {"hip": "hipcc", "cuda": "nvcc", "cpp": "g++"}
 
 
@@ -31,9 +32,9 @@ def model_file(kernel: Kernel) -> Path | None:
     return next((path for path in paths if sources.defines(path, "Model", "ModelNew")), None)
 
 
-def as_model(kernel: Kernel, file: Path, *, is_first: bool) -> Kernel:
-    """The first file is the reference, so there `Model` comes before `ModelNew`."""
-    classes = ("Model", "ModelNew") if is_first else ("ModelNew", "Model")
+def as_model(kernel: Kernel, file: Path, *, is_reference: bool) -> Kernel:
+    """Only in the reference, a baseline that is given first, does `Model` beat `ModelNew`."""
+    classes = ("Model", "ModelNew") if is_reference else ("ModelNew", "Model")
     target = Target(place=file.name, file=str(file), classes=classes)
     inputs = Target(place=file.name, file=str(file), name=kernel.spec.get_inputs_func)
     return structs.replace(kernel, target=target, inputs=inputs)
@@ -43,7 +44,8 @@ def _kernel(spec: KernelSpec, config: Config, warnings: list[str]) -> Kernel:
     env = variables.overlay(spec.env)
     cwd = _folder(spec.working_dir, env) if spec.working_dir else Path.cwd()
     paths = [_source(written, cwd, env) for written in spec.source_files]
-    inferred = next(filter(None, map(sources.infer_type, paths)), None)
+    kinds = set(map(sources.infer_type, paths))
+    inferred = next((kind for kind in _MOST_SPECIFIC_FIRST if kind in kinds), None)
     kind = spec.type or inferred or ("pytorch" if spec.target else "hip")
     compile_ = tuple(variables.command(command, env) for command in spec.compile)
     if compile_ and kind in ("pytorch", "triton"):

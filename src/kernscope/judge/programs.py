@@ -1,11 +1,10 @@
 """Compiling, testing and timing programs."""
 
 import logging
-import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernscope.collect.base import ProgramCollector
@@ -13,12 +12,13 @@ from kernscope.collect.cupti import InjectedCupti
 from kernscope.collect.rocprofv3 import Rocprofv3
 from kernscope.hardware import devices
 from kernscope.judge import rounds
+from kernscope.judge.builds import Builds
 from kernscope.judge.case import Case
 from kernscope.judge.run import Run
 from kernscope.model.activity import Recording
 from kernscope.model.device import Device
 from kernscope.model.errors import MachineError, TimingError
-from kernscope.model.kernels import Command, Kernel
+from kernscope.model.kernels import Command
 from kernscope.model.results import Stage
 from kernscope.process import children
 
@@ -26,7 +26,13 @@ _log = logging.getLogger(__name__)
 
 NO_TESTCASE = "it has no testcase, so nothing shows that it is right; give -t or testcase_command"
 
+_OVERWRITTEN = "another kernel's build overwrote {}; build each kernel to a path of its own"
 _FEWEST_RUNS_ALONE = 3
+# An interpreter or a loader that could not get as far as the test.
+_NEVER_RAN = re.compile(
+    r"can't open file|No module named|^SyntaxError|error while loading shared libraries"
+    r"|^sh: \d+: (cannot open|.*not found)|^bash: .*(not found|No such file)"
+)
 _NO_DEVICE = re.compile(
     r"no (CUDA|ROCm)-capable device|driver version is insufficient|no NVIDIA driver"
     r"|hipError(No|Invalid)Device|invalid device ordinal",
@@ -44,33 +50,31 @@ class CommandError(Exception):
 
 
 class ProgramJudge:
-    def __init__(self, run: Run, device: Device) -> None:
+    def __init__(self, run: Run, device: Device, cases: Sequence[Case]) -> None:
         self._run = run
         self._settings = run.settings
         self._device = device
         self._env = devices.selecting(run.settings.device, device)
-        self._as_built: dict[Case, dict[Path, object]] = {}
-        self._last_built: dict[object, Case] = {}
+        self._builds = Builds(cases)
         self._traced: dict[Case, bool] = {}
 
     def compile(self, case: Case) -> None:
         if not case.kernel.compile:
+            self.reject_if_overwritten(case)
             return
         _log.info("compiling %s", case.id)
-        folder = Path(case.kernel.cwd)
-        before = _states(folder.glob("*"))
         try:
-            self._execute(case, case.kernel.compile)
+            with self._builds.building(case):
+                self._execute(case, case.kernel.compile)
         except CommandError as error:
             case.compiling = Stage("FAILED", str(error))
             case.reject("error", f"compiling failed: {error}", examined=False)
-            return
-        case.compiling = Stage("SUCCESS")
-        made = [
-            path for path, state in _states(folder.glob("*")).items() if before.get(path) != state
-        ]
-        self._as_built[case] = _states([*made, *_named_programs(case.kernel)])
-        self._last_built[case.kernel.cwd, case.kernel.testcase] = case
+        else:
+            case.compiling = Stage("SUCCESS")
+
+    def reject_if_overwritten(self, case: Case) -> None:
+        if not case.rejected and (lost := self._builds.overwritten(case)):
+            case.reject("inconclusive", _OVERWRITTEN.format(lost), examined=False)
 
     def test(self, case: Case) -> bool:
         """Run the testcase. A failure is the kernel's verdict; a pass is left to the caller."""
@@ -102,8 +106,7 @@ class ProgramJudge:
         self._run.device = devices.with_live_state(self._device)
 
     def _take_block(self, case: Case, number: int) -> None:
-        self._rebuild_if_overwritten(case)
-        if case.rejected:
+        if not self._restore(case):
             return
         collector = self._collector if self._traced.get(case, True) else None
         try:
@@ -111,7 +114,9 @@ class ProgramJudge:
                 self._execute(case, case.kernel.testcase, self._timeout)
             seconds, recording = self._measure(case, collector)
             if recording and not recording.calls[0] and case not in self._traced:
+                assert collector
                 self._traced[case] = False
+                case.wall_method = f"host clock, as {collector.method} saw no GPU kernels"
                 seconds, recording = self._measure(case, None)
         except CommandError as error:
             if error.status is None or (collector and number == 0):
@@ -143,7 +148,8 @@ class ProgramJudge:
         return seconds, Recording([kernels])
 
     def _profile_by_command(self, case: Case) -> None:
-        self._rebuild_if_overwritten(case)
+        if not self._restore(case):
+            return
         try:
             self._execute(case, case.kernel.prof, self._timeout)
         except CommandError as error:
@@ -151,19 +157,21 @@ class ProgramJudge:
         else:
             case.performance = Stage("SUCCESS", "prof_command ran in place of the timer")
 
-    def _rebuild_if_overwritten(self, case: Case) -> None:
+    def _restore(self, case: Case) -> bool:
         """Kernels may be built to the same path, and each must be timed as itself."""
-        if case in self._as_built and (
-            self._last_built[case.kernel.cwd, case.kernel.testcase] is not case
-            or self._as_built[case] != _states(self._as_built[case])
-        ):
+        lost = self._builds.overwritten(case)
+        if lost and case.kernel.compile:
             self.compile(case)
+        elif lost:
+            case.fail_timing(_OVERWRITTEN.format(lost))
+        return case.timeable
 
     def _fail(self, case: Case, error: CommandError, when: str = "") -> None:
         if self._device.kind == "cpu" and _NO_DEVICE.search(error.output):
             case.reject("inconclusive", f"the testcase needs a GPU, and none is in use: {error}")
         else:
             verdict_given = error.status is not None and error.status > 0
+            verdict_given &= not _NEVER_RAN.search(children.telling_line(error.output))
             case.reject(
                 "incorrect" if verdict_given else "error", f"the testcase failed{when}: {error}"
             )
@@ -202,16 +210,6 @@ def _collector(device: Device) -> ProgramCollector:
     if device.kind == "npu":
         raise MachineError("on Ascend only functions are timed; use --device cpu for wall time")
     return InjectedCupti() if device.kind == "cuda" else Rocprofv3()
-
-
-def _named_programs(kernel: Kernel) -> list[Path]:
-    return [Path(kernel.cwd, word) for command in kernel.testcase for word in command.argv]
-
-
-def _states(paths: Iterable[Path]) -> dict[Path, object]:
-    """What tells one build of an executable or library from the next."""
-    stats = {path: path.stat() for path in paths if os.access(path, os.X_OK) and path.is_file()}
-    return {path: (s.st_ino, s.st_mtime_ns, s.st_size) for path, s in stats.items()}
 
 
 def _cannot_start(case: Case, command: Command, error: OSError) -> str:

@@ -32,6 +32,7 @@ class Run:
         self.device: Device | None = None
         self.versions = {"kernscope": VERSION, "python": platform.python_version()}
         self.interrupted = False
+        self._cases: list[Case] = []
         self._warnings: list[str] = []
         for name in ("logs", "performance"):
             (self.folder / name).mkdir()
@@ -44,14 +45,13 @@ class Run:
             _log.warning("%s", message)
 
     def cases(self, kernels: Iterable[Kernel]) -> list[Case]:
-        return [
-            Case(
-                kernel,
-                self.folder / f"logs/{n}_{files.safe_name(kernel.spec.id)}.log",
-                self.settings,
-            )
-            for n, kernel in enumerate(kernels)
+        logs = self.folder / "logs"
+        made = [
+            Case(kernel, logs / f"{number}_{files.safe_name(kernel.spec.id)}.log", self.settings)
+            for number, kernel in enumerate(kernels)
         ]
+        self._cases += made
+        return made
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -75,6 +75,9 @@ class Run:
             raise
 
     def info(self) -> RunInfo:
+        timed = [case for case in self._cases if case.timeable and case.samples]
+        if self.settings.kernel_filter and not all(case.used_device for case in timed):
+            self.warn("kernel_filter has no effect where no device kernels ran")
         return RunInfo(
             timestamp=self.timestamp,
             workspace=str(self.folder),

@@ -19,9 +19,11 @@ def infer_type(path: Path) -> KernelType | None:
     text = _read(path).decode(errors="replace")
     if path.suffix == ".py" and re.search(r"^\s*(import|from)\s+triton\b", text, re.MULTILINE):
         return "triton"
-    if re.search(r"#\s*include\s*[<\"](hip|ck|ck_tile)/", text):
+    if re.search(r"#\s*include\s*[<\"](hip|roc|miopen|ck/|ck_tile/)", text):
         return "hip"
-    if re.search(r"__global__|#\s*include\s*[<\"]cuda", text):
+    if re.search(
+        r"__global__|#\s*include\s*[<\"]cu(da|b|dnn|fft|rand|solver|sparse|tlass|te/)", text
+    ):
         return "cuda"
     if path.suffix == ".py":
         return "cpp" if "cpp_sources" in text else "pytorch"

@@ -40,7 +40,7 @@ def show_compare(out: Console, result: CompareResult) -> None:
     _comparison(out, result, result.run)
     for index, reason in result.regressions.items():
         out.print(plain(f"Gate failed for {result.kernels[index].id}: {reason}.", "red"))
-    if result.fail_above is not None and not result.regressions:
+    if result.fail_above is not None and result.passed:
         out.print(
             f"Gate passed: no kernel is shown to be over {result.fail_above * 100:g}% slower."
         )
@@ -230,7 +230,7 @@ def _method(kernel: KernelResult, timing: Timing, run: RunInfo) -> str:
         what = "GPU kernels" if kernel.command else "device work"
         method = f"{what}{f' matching {only!r}' if only else ''} by {timing.method}"
     elif kernel.command:
-        method = "wall time of the whole process, which ran no GPU kernels"
+        method = f"wall time of the whole process by the {timing.method}"
     else:
         method = "wall time" + ", with no device work" * (run.device.kind != "cpu")
     return method + (f", {timing.cache} L2" if timing.cache else "")

@@ -51,6 +51,9 @@ def tensor(spec):
 
 
 def build(item):
+    if isinstance(item, str) and item.startswith("torch."):
+        named = getattr(torch, item.removeprefix("torch."), None)
+        return named if isinstance(named, torch.dtype) else item
     if isinstance(item, dict):
         return tensor(item) if item.get("is_tensor") else {{k: build(v) for k, v in item.items()}}
     return [build(part) for part in item] if isinstance(item, list) else item

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kernscope.judge.child import outputs
+from kernscope.model.errors import UsageError, nearest
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -92,6 +93,15 @@ def plans(
         else:
             break
     positional += strangers
+    unfilled = known - {*names, *taken, *(p.name for p in parameters[: len(positional)])}
+    for name in (name for name in names if name not in known):
+        if meant := nearest(name, unfilled, cutoff=0.75):
+            raise UsageError(f"--input {name}: no such parameter; did you mean '{meant}'?")
+    if strangers and not any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
+        raise UsageError(
+            f"--input {strangers[0]}: no such parameter, and no position is free; "
+            f"the function takes {', '.join(p.name for p in parameters)}"
+        )
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
     return [[], positional] if open_ended else [positional]
 

@@ -67,6 +67,8 @@ def _compare(
     expected: Expected, leaf: Leaf, got: Tensor, want: Tensor, settings: Settings
 ) -> Mismatch | None:
     atol, rtol = closeness.tolerance(want, expected.scales.get(leaf.path, 0.0), settings)
+    if expected.scales and not closeness.is_inexact(want):
+        atol = rtol = 0.0  # beside floats, the user's tolerance is not meant for indices or counts
     return closeness.mismatch(leaf.path, got, want, atol, rtol)
 
 

@@ -9,6 +9,8 @@ from kernscope.model.settings import Settings
 
 _RTOL = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 _TF32_RTOL = 5e-3
+# A mask writes or adds -1e4, -1e9 or the like, far beyond the values that it leaves.
+_SMALLEST_MASK, _MASK_GAP = 1e3, 10
 _CHUNK = 1 << 22
 _SAMPLE = 1 << 14
 
@@ -18,18 +20,19 @@ def is_inexact(tensor: Tensor) -> bool:
 
 
 def scale_of(tensor: Tensor) -> float:
-    """The typical size of the elements, unmoved by zeros, a mask's fill value or a heavy tail."""
+    """The root mean square of the elements that are not zero, non-finite or masked."""
     flat = tensor.reshape(-1)
     if len(flat) > _SAMPLE:
         picks = torch.randint(len(flat), (_SAMPLE,), generator=torch.Generator().manual_seed(0))
         flat = _bits(flat)[picks.to(flat.device)].view(flat.dtype)
     sizes = _widen(flat.cpu(), exact=True).abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
-    if len(sizes) and (lesser := sizes[sizes < sizes.max()]).numel():
-        sizes = lesser
+    huge, rest = sizes[sizes >= _SMALLEST_MASK], sizes[sizes < _SMALLEST_MASK]
+    if len(huge) and len(rest) and huge.min() > _MASK_GAP * rest.max():
+        sizes = rest
     if not len(sizes):
         return 0.0
-    return min(sizes.square().mean().sqrt().item(), 100 * sizes.median().item())
+    return float(sizes.max() * (sizes / sizes.max()).square().mean().sqrt())
 
 
 def tolerance(expected: Tensor, scale: float, settings: Settings) -> tuple[float, float]:

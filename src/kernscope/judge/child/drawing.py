@@ -82,6 +82,9 @@ def _as_arguments(made: Any, place: str) -> Arguments:
 def _with_tensors(item: Any) -> Any:
     if isinstance(item, dict) and item.get("is_tensor"):
         return _tensor(TensorSpec(name="", shape=tuple(item["shape"]), dtype=item["dtype"]))
+    if isinstance(item, str) and item.startswith("torch."):
+        named = getattr(torch, item.removeprefix("torch."), None)
+        return named if isinstance(named, torch.dtype) else item
     if isinstance(item, dict):
         return {key: _with_tensors(value) for key, value in item.items()}
     return [_with_tensors(part) for part in item] if isinstance(item, list) else item

@@ -47,7 +47,7 @@ def callable_of(target: Target) -> tuple[Callable[..., Any], str | None]:
     if found == ["Model", "ModelNew"]:
         if module.Model.__module__ != module.__name__:
             return module.ModelNew, None
-        note = f"{target.place} has both Model and ModelNew; as the first file, its Model is used"
+        note = f"{target.place} has both Model and ModelNew; as the reference, its Model is used"
     return getattr(module, found[0]), note
 
 
@@ -62,12 +62,28 @@ def _attribute(module: ModuleType, name: str, target: Target) -> Callable[..., A
         ) from None
     if not callable(found):
         raise UsageError(f"{target.place}: '{name}' is a {type(found).__name__}; name a function")
+    if isinstance(found, type) and issubclass(found, torch.nn.Module):
+        raise UsageError(
+            f"{target.place}: '{name}' is a module class, and calling it would only construct "
+            "one; name a function, or compare it as the Model of a KernelBench file"
+        )
     return found
 
 
-def construct(model: Callable[..., Any], init: Sequence[Any], device: torch.device) -> Any:
+def refuse_borrowed(model: Callable[..., Any], target: Target, baseline: Target) -> None:
+    """A candidate that only imports the baseline's class would be judged without being run."""
+    home = getattr(sys.modules.get(getattr(model, "__module__", "")), "__file__", None)
+    if target.name is None and home and home == baseline.file != target.file:
+        raise UsageError(
+            f"{target.place}: its model is the baseline's own class; call its new one ModelNew"
+        )
+
+
+def construct(
+    model: Callable[..., Any], init: Sequence[Any], device: torch.device, seed: int = WEIGHTS_SEED
+) -> Any:
     """Every model starts from one seed, so constructors that draw alike get the same weights."""
-    seed_everything(WEIGHTS_SEED)
+    seed_everything(seed)
     built = model(*init)
     if isinstance(built, torch.nn.Module):
         built.to(device).eval()

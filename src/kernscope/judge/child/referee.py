@@ -3,11 +3,12 @@
 import pickle
 from collections.abc import Mapping
 from statistics import median
+from typing import Any
 
 import torch
 
 from kernscope.judge import messages
-from kernscope.judge.child import checker, drawing, loading, outputs
+from kernscope.judge.child import checker, drawing, loading, outputs, weights
 from kernscope.judge.child.calling import Arguments, Caller
 from kernscope.judge.child.exchange import Exchange, Packed, same_bytes, unpack
 from kernscope.judge.child.faults import explain
@@ -15,6 +16,7 @@ from kernscope.judge.child.runtime import Runtime
 from kernscope.judge.messages import Message
 from kernscope.model.errors import UsageError
 from kernscope.model.inputs import TensorSpec
+from kernscope.model.settings import WEIGHTS_SEED
 
 # One draw of an output this small can cancel to near zero, and says little about its scale.
 _SMALL_OUTPUT = 64
@@ -44,16 +46,21 @@ class Referee:
         self._reference: Caller | None = None
         self._expected: checker.Expected | None = None
         self._usual_scales: Mapping[str, float] | None = None
-        function = request.reference and loading.callable_of(request.reference)[0]
+        self._target = request.reference
         self._init = self._pack(drawing.init_arguments(request.inputs))
-        if function and request.reference:
-            if request.reference.name is None:
-                init = unpack(
-                    self._init.blob, [s.clone() for s in self._init.storages], self._runtime.device
-                )
-                function = loading.construct(function, init, self._runtime.device)
-            self._reference = Caller(function)
-        return messages.Done()
+        if self._target is None:
+            return messages.Done()
+        self._reference = Caller(self._construct(WEIGHTS_SEED))
+        return messages.Done(weights.blind_spot(self._reference.function))
+
+    def _construct(self, seed: int) -> Any:
+        assert self._target
+        function, _ = loading.callable_of(self._target)
+        if self._target.name:
+            return function
+        device = self._runtime.device
+        init = unpack(self._init.blob, [storage.clone() for storage in self._init.storages], device)
+        return loading.construct(function, init, device, seed)
 
     def _draw(self, seed: int) -> messages.Drawn:
         self._expected = None
@@ -72,7 +79,9 @@ class Referee:
                     self._usual_scales = self._sample_scales()
                     self._expected = self._solve(self._packed)
                 self._expected.widen_scales(self._usual_scales)
-        return messages.Drawn(named)
+        sums = (int(storage.view(torch.int64).sum()) for storage in self._packed.storages)
+        self._runtime.release_memory()
+        return messages.Drawn(named, hash((self._packed.blob, *sums)))
 
     def _solve(self, packed: Packed) -> checker.Expected:
         assert self._reference
@@ -94,9 +103,8 @@ class Referee:
         if request.cargo == "init":
             return self._exchange.put(self._init, 0, on_device=False)
         if request.cargo == "weights":
-            model = self._reference and self._reference.function
-            weights = dict(model.state_dict()) if isinstance(model, torch.nn.Module) else {}
-            return self._exchange.put(self._pack(weights), 0, on_device=False)
+            drawn = weights.random_weights(self._construct(WEIGHTS_SEED), self._construct(0))
+            return self._exchange.put(self._pack(drawn), 0, on_device=False)
         room = outputs.room_for(self._expected.returned) if self._expected else 0
         self._parcel = self._exchange.put(self._packed, room, request.on_device)
         return self._parcel

@@ -26,7 +26,8 @@ from kernscope.model.settings import Settings
 # An MI300's last-level cache is 256 MiB, and a 910B's L2 192 MiB; torch reports neither reliably.
 _OTHER_CACHE_BYTES = 256 << 20
 _CPU_L2_BYTES = 2 << 20
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MOST_CACHED_BYTES = 1 << 30
 
 
 class Runtime:
@@ -86,6 +87,11 @@ class Runtime:
         # A CPU's memset may bypass the cache, so there the sweep reads as well.
         return buffer.neg_ if self.kind == "cpu" else buffer.zero_
 
+    def release_memory(self) -> None:
+        """Give the other processes what torch's allocator holds and is not using, if it is much."""
+        if self.kind in ("cuda", "rocm") and torch.cuda.memory_reserved() > _MOST_CACHED_BYTES:
+            torch.cuda.empty_cache()
+
     def recorder(self, scratch: Path, keep_in: Path) -> tuple[CallRecorder | None, str | None]:
         """The best recorder of device work, and the reason if a better one could not be had."""
         if self.kind == "cpu":
@@ -109,13 +115,13 @@ def seed_everything(seed: int) -> None:
 
 
 def _keep_freed_memory() -> None:
-    """Have malloc reuse memory, as torch's allocator does on a GPU.
+    """Have malloc always reuse blocks of up to 32 MiB, the most that it ever reuses by itself.
 
-    Otherwise it hands large blocks back to the system or not, by accidents of the heap's layout,
-    and the page faults make one process several times slower than the next on the same code.
+    Otherwise it hands them back to the system or not, by accidents of the heap's layout, and the
+    page faults make one process several times slower than the next on the same code.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, -1)
 
 

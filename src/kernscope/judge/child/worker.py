@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kernscope.collect.base import CallRecorder
 from kernscope.judge import messages
-from kernscope.judge.child import loading, outputs
+from kernscope.judge.child import loading, outputs, weights
 from kernscope.judge.child.calling import Arguments, Caller
 from kernscope.judge.child.exchange import Exchange, same_bytes, unpack
 from kernscope.judge.child.runtime import Runtime
@@ -39,13 +39,17 @@ class Worker:
             case messages.Import():
                 self._target = request.target
                 self._imported, note = loading.callable_of(request.target)
+                loading.refuse_borrowed(self._imported, request.target, request.baseline)
                 return messages.Done(note)
             case messages.Build():
                 return self._build(request.init)
             case messages.Adopt():
                 return messages.Adopted(self._adopt(self._take(request.weights)))
             case messages.Call():
-                return self._call(request)
+                called = self._call(request)
+                if request.answer:  # so other kernels are waiting for the device's memory
+                    self._runtime.release_memory()
+                return called
         raise TypeError(f"a worker cannot {type(request).__name__}")
 
     def _take(self, parcel: messages.Parcel) -> Any:
@@ -65,22 +69,14 @@ class Worker:
             return messages.Built("host clock", _CPU_BLOCK_SECONDS, None)
         return messages.Built(self._recorder.method, self._recorder.block_seconds, self._fallback)
 
-    def _adopt(self, weights: dict[str, Any]) -> bool:
-        """Start again with the reference's weights, if they fit and are not the model's own."""
-        if self._target.name or not isinstance(self._caller.function, torch.nn.Module):
-            return False
-        model = self._construct()
-        own = model.state_dict()
-        pairs = [(own.get(name), value) for name, value in weights.items()]
-        if own.keys() != weights.keys() or not all(
-            isinstance(a, Tensor) and isinstance(b, Tensor) and a.shape == b.shape for a, b in pairs
-        ):
-            return False
-        if all(torch.equal(a, b.to(a.dtype)) for a, b in pairs):
-            return False
-        model.load_state_dict(weights)
-        self._caller = Caller(model)
-        return True
+    def _adopt(self, given: dict[str, Tensor]) -> messages.Fit:
+        if self._target.name:
+            return "same"
+        model = self._construct()  # anew, in case the first call cached a transform of its weights
+        fit = weights.adopt(model, given)
+        if fit == "adopted":
+            self._caller = Caller(model)
+        return fit
 
     def _call(self, request: messages.Call) -> messages.Called:
         device = self._runtime.device
