@@ -117,7 +117,7 @@ def _conclude(
     if not ranking:
         return None, f"No winner: {len(correct)} kernels are correct, and none was timed."
     if len(ranking) < 2:
-        return None, "No winner: no two correct kernels were timed by the same clock."
+        return None, "No winner: no two correct kernels have times that can be compared."
 
     lagging = [i for i in ranking if any(field.lags_end_to_end(i, other) for other in ranking)]
     best = next((index for index in ranking if index not in lagging), ranking[-1])

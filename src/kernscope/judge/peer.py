@@ -29,6 +29,7 @@ from kernscope.judge.child.main import main
 main(sys.argv[2], int(sys.argv[3]))
 """
 _POLL_SECONDS = 0.1
+_SEND_SECONDS = 60
 _DECODER = msgspec.msgpack.Decoder(Reply)
 
 
@@ -57,7 +58,7 @@ class Peer:
                 pass_fds=(theirs.fileno(), start.exchange_fd),
             )
         self.alive = True
-        self._link.settimeout(start.settings.timeout)
+        self._link.settimeout(_SEND_SECONDS)
         self.send(start)
 
     def send(self, request: Message) -> None:
