@@ -124,3 +124,19 @@ def test_what_cannot_reach_another_process_whole_is_refused():
         kernscope.compare(torch.relu, torch.nn.ReLU(), inputs=[torch.ones(1)])
     with pytest.raises(kernscope.UsageError, match="pass a function that makes them"):
         kernscope.compare(torch.relu, torch.abs, inputs=[torch.ones(1).numpy()])
+
+
+def test_a_kernel_more_exact_than_the_baseline_passes():
+    module = """
+        import torch
+        def rough(x): return x.square().mean(1) - x.mean(1).square()
+        def exact(x): return x.var(1, correction=0)
+        def unbiased(x): return x.var(1)
+        def holed(x): return exact(x).index_fill(0, torch.tensor(3), torch.nan)
+        def get_inputs(): return [torch.randn(2000, 128) + 40]
+    """
+    names = [f"{write('v.py', module)}:{name}" for name in ("rough", "exact", "unbiased", "holed")]
+    result = kernscope.compare(names, perf=False, seed=0)
+    assert [k.verdict for k in result.kernels] == ["correct", "correct", "incorrect", "incorrect"]
+    strict = kernscope.compare(names[:2], perf=False, seed=0, rtol=1e-4)
+    assert strict.kernels[1].verdict == "incorrect"

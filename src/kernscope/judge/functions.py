@@ -205,7 +205,9 @@ class FunctionJudge:
     def _is_right(self, case: Case, answer: messages.Answer) -> bool:
         """If the answer is not right, the case is rejected or has been given new weights."""
         seat = self._seats[case]
-        finding = self._panel.ask_referee(messages.Check(answer), messages.Finding)
+        finding = self._panel.ask_referee(
+            messages.Check(answer, case is self._baseline), messages.Finding
+        )
         if finding.verdict == "correct":
             seat.draws_passed.add(self._digest)
             case.accept(self._praise(case))

@@ -111,6 +111,7 @@ class Hand(Message, frozen=True):
 
 class Check(Message, frozen=True):
     answer: Answer
+    is_baseline: bool
 
 
 class Finding(Message, frozen=True):

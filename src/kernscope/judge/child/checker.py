@@ -1,11 +1,12 @@
 """Holding a worker's answer against the expected one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
 from kernscope.judge.child import closeness, outputs
 from kernscope.judge.child.outputs import Flat
+from kernscope.judge.child.second_opinion import is_as_exact
 from kernscope.judge.messages import Finding, Leaf
 from kernscope.model.results import Mismatch
 from kernscope.model.settings import Settings
@@ -41,15 +42,22 @@ def check(
     room: Tensor,
     arguments: Flat | None,
     settings: Settings,
+    exact: Callable[[], Mapping[str, Tensor]] = dict,
 ) -> Finding:
-    """`arguments` are those that the kernel left, or None if neither side changed them."""
+    """`arguments` are those that the kernel left, or None if neither side changed them.
+
+    `exact` gives the reference's outputs in float64, and is called only after a mismatch.
+    """
     if problem := _structure_differs(expected.returned, leaves):
         return Finding("incorrect", problem)
     for (_, want), leaf in zip(expected.returned, leaves, strict=True):
-        if want is not None and (
-            found := _compare(expected, leaf, outputs.view(leaf, room, want.dtype), want, settings)
-        ):
-            return Finding("incorrect", _describe(found), found)
+        if want is None:
+            continue
+        own = outputs.view(leaf, room, want.dtype)
+        if found := _compare(expected, leaf, own, want, settings):
+            truth = exact().get(leaf.path)
+            if truth is None or not is_as_exact(own, want, truth, found.atol, found.rtol):
+                return Finding("incorrect", _describe(found), found)
     for (leaf, want), (_, got) in zip(expected.arguments, arguments or [], strict=False):
         if want is None or got is None or got.shape != want.shape:
             continue

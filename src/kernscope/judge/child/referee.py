@@ -6,9 +6,10 @@ from statistics import median
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from kernscope.judge import messages
-from kernscope.judge.child import checker, drawing, loading, outputs, weights
+from kernscope.judge.child import checker, drawing, loading, outputs, second_opinion, weights
 from kernscope.judge.child.calling import Arguments, Caller
 from kernscope.judge.child.exchange import Exchange, Packed, same_bytes, unpack
 from kernscope.judge.child.faults import explain
@@ -21,6 +22,7 @@ from kernscope.model.settings import WEIGHTS_SEED
 # One draw of an output this small can cancel to near zero, and says little about its scale.
 _SMALL_OUTPUT = 64
 _SCALE_SEEDS = range(5)
+_MOST_BYTES_IN_FLOAT64 = 256 << 20
 
 
 class Referee:
@@ -38,7 +40,7 @@ class Referee:
             case messages.Hand():
                 return self._hand(request)
             case messages.Check():
-                return self._check(request.answer)
+                return self._check(request.answer, request.is_baseline)
         raise TypeError(f"the referee cannot {type(request).__name__}")
 
     def _open(self, request: messages.Open) -> messages.Done:
@@ -64,6 +66,7 @@ class Referee:
 
     def _draw(self, seed: int) -> messages.Drawn:
         self._expected = None
+        self._exact: dict[str, Tensor] | None = None
         arguments = drawing.draw(self._inputs, seed, self._runtime.device)
         named = tuple(
             TensorSpec(name=name, shape=tuple(t.shape), dtype=str(t.dtype).removeprefix("torch."))
@@ -109,18 +112,31 @@ class Referee:
         self._parcel = self._exchange.put(self._packed, room, request.on_device)
         return self._parcel
 
-    def _check(self, answer: messages.Answer) -> messages.Finding:
+    def _check(self, answer: messages.Answer, is_baseline: bool) -> messages.Finding:
         assert self._expected
         slots, room = self._exchange.open(self._parcel)
         left = None
         if answer.inputs_changed or self._expected.inputs_changed:
             left = unpack(self._parcel.blob, slots, self._runtime.device).flatten()
+        # Two runs of the baseline must agree as they are, or its error is no yardstick.
+        exact = dict if is_baseline else self._exact_outputs
         try:
-            return checker.check(self._expected, answer.leaves, room, left, self._settings)
+            return checker.check(self._expected, answer.leaves, room, left, self._settings, exact)
         except Exception as error:  # our own failure is never the kernel's `incorrect`
             return messages.Finding(
                 "inconclusive", f"its outputs could not be compared: {explain(error)}"
             )
+
+    def _exact_outputs(self) -> dict[str, Tensor]:
+        assert self._reference
+        settings = self._settings
+        own_tolerance = settings.atol is not None or settings.rtol is not None
+        if own_tolerance or self._parcel.size > _MOST_BYTES_IN_FLOAT64:
+            return {}
+        if self._exact is None:
+            arguments = unpack(self._packed.blob, self._packed.storages, self._runtime.device)
+            self._exact = second_opinion.exact_outputs(self._reference.function, arguments)
+        return self._exact
 
     def _pack(self, nest: object) -> Packed:
         try:
