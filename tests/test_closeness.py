@@ -20,7 +20,10 @@ def _seeded():
 def mismatch(actual, expected, **settings):
     scale = closeness.scale_of(expected) if closeness.is_inexact(expected) else 0
     bounds = closeness.tolerance(expected, scale, Settings(**settings))
-    return closeness.mismatch("output", actual, expected, *bounds)
+    checks = closeness.mismatch, closeness.steady_error
+    return next(
+        filter(None, (check("output", actual, expected, *bounds) for check in checks)), None
+    )
 
 
 def test_another_order_of_summation_passes_and_lower_precision_fails():
@@ -46,6 +49,14 @@ def test_a_fused_half_precision_kernel_passes(dtype):
         return torch.nn.functional.gelu((x - x.mean(1, True)) / x.std(1, keepdim=True) * w + b)
 
     assert not mismatch(layer(x.float(), w.float(), b.float()).to(dtype), layer(x, w, b))
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(torch.float16, 1.005), (torch.bfloat16, 1.035)])
+def test_in_16_bits_rounding_passes_and_a_steady_error_of_its_size_fails(dtype, factor):
+    q, k, v = (torch.randn(16, 128, 64).to(dtype) for _ in range(3))
+    fused = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float())
+    assert not mismatch((q @ k.mT / 8).softmax(-1) @ v, fused.to(dtype))
+    assert mismatch((fused * factor).to(dtype), fused.to(dtype))
 
 
 def test_tiny_outputs_and_masked_outputs_are_still_checked():

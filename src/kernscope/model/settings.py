@@ -33,6 +33,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     rtol: float | None = None
     allow_tf32: bool = False
 
+    @property
+    def has_own_tolerance(self) -> bool:
+        return self.atol is not None or self.rtol is not None
+
     def __post_init__(self) -> None:
         parse_device(self.device)
         if self.cache not in ("cold", "warm"):

@@ -56,7 +56,8 @@ def check(
         own = outputs.view(leaf, room, want.dtype)
         if found := _compare(expected, leaf, own, want, settings):
             truth = exact().get(leaf.path)
-            if truth is None or not is_as_exact(own, want, truth, found.atol, found.rtol):
+            bounds = closeness.tolerance(want, expected.scales.get(leaf.path, 0.0), settings)
+            if truth is None or not is_as_exact(own, want, truth, *bounds):
                 return Finding("incorrect", _describe(found), found)
     for (leaf, want), (_, got) in zip(expected.arguments, arguments or [], strict=False):
         if want is None or got is None or got.shape != want.shape:
@@ -77,7 +78,10 @@ def _compare(
     atol, rtol = closeness.tolerance(want, expected.scales.get(leaf.path, 0.0), settings)
     if expected.scales and not closeness.is_inexact(want):
         atol = rtol = 0.0  # beside floats, the user's tolerance is not meant for indices or counts
-    return closeness.mismatch(leaf.path, got, want, atol, rtol)
+    found = closeness.mismatch(leaf.path, got, want, atol, rtol)
+    if found or settings.has_own_tolerance:
+        return found
+    return closeness.steady_error(leaf.path, got, want, atol, rtol)
 
 
 def _structure_differs(expected: Flat, leaves: tuple[Leaf, ...]) -> str | None:

@@ -7,8 +7,11 @@ from kernscope.analysis import error_map
 from kernscope.model.results import Mismatch
 from kernscope.model.settings import Settings
 
-_RTOL = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
+_RTOL = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 _TF32_RTOL = 5e-3
+# In 16 bits the worst honest element needs so much room that a steady error would fit in it too.
+_TYPICAL_SHARE = 1 / 8
+_FEWEST_FOR_TYPICAL = 64
 # A mask writes or adds -1e4, -1e9 or the like, far beyond the values that it leaves.
 _SMALLEST_MASK, _MASK_GAP = 1e3, 10
 _CHUNK = 1 << 22
@@ -89,6 +92,24 @@ def mismatch(
         atol=atol,
         rtol=rtol,
     )
+
+
+def steady_error(
+    name: str, actual: Tensor, expected: Tensor, atol: float, rtol: float
+) -> Mismatch | None:
+    """For 16-bit floats: whether the errors' root mean square is over an eighth of the bound."""
+    if expected.dtype not in (torch.float16, torch.bfloat16):
+        return None
+    atol, rtol = atol * _TYPICAL_SHARE, rtol * _TYPICAL_SHARE
+    squares = 0.0
+    chunks = (torch.split(tensor.reshape(-1), _CHUNK) for tensor in (actual, expected))
+    for got, want in zip(*chunks, strict=True):
+        want = want.float()
+        shares = (got.to(want) - want) / (atol + rtol * want.abs())
+        squares += shares.nan_to_num(0, 0, 0).square().sum().item()
+    if squares <= expected.numel() or expected.numel() < _FEWEST_FOR_TYPICAL:
+        return None
+    return mismatch(name, actual, expected, atol, rtol)
 
 
 def has_finite(tensor: Tensor) -> bool:

@@ -129,9 +129,7 @@ class Referee:
 
     def _exact_outputs(self) -> dict[str, Tensor]:
         assert self._reference
-        settings = self._settings
-        own_tolerance = settings.atol is not None or settings.rtol is not None
-        if own_tolerance or self._parcel.size > _MOST_BYTES_IN_FLOAT64:
+        if self._settings.has_own_tolerance or self._parcel.size > _MOST_BYTES_IN_FLOAT64:
             return {}
         if self._exact is None:
             arguments = unpack(self._packed.blob, self._packed.storages, self._runtime.device)
