@@ -17,20 +17,12 @@ from kernscope.formats.cupti_log import ENTER, LEAVE
 from kernscope.model.errors import TimingError
 
 
-@pytest.mark.parametrize("recorder", ["cupti", "torch.profiler"])
-def test_the_h100_recordings_hold_each_calls_work_and_no_flush(recorder):
-    if recorder == "cupti":
-        calls = cupti_log.read_calls(FIXTURES / "h100_calls.cupti", 3)
-    else:
-        calls = kineto.read_calls(
-            (FIXTURES / "h100_calls.json").read_bytes(), "kernscope_call", "CUDA"
-        )
-    assert len(calls) == 3
-    for call in calls:
-        assert sorted(span.kind for span in call) == ["copy", "kernel", "kernel", "kernel"]
-        assert all("CUDAFunctor_add<float>" in s.name for s in call if s.kind == "kernel")
-    lengths = [span.end_ns - span.start_ns for span in calls[-1]]
-    assert max(lengths) < spans.busy_ns(calls[-1]) < sum(lengths)  # two streams overlap
+def test_an_h100_log_of_two_cold_bf16_products():
+    calls = cupti_log.read_calls(FIXTURES / "h100_product.cupti", 2)
+    assert [[span.kind for span in call] for call in calls] == [["fill", "kernel"]] * 2
+    assert list(map(spans.busy_ns, calls)) == [768 + 174_754, 768 + 174_979]
+    flush = cupti_log.read_program(FIXTURES / "h100_product.cupti")[0]
+    assert flush.name.startswith("void at::native::vectorized_elementwise_kernel<4, ")
 
 
 @given(st.lists(st.lists(st.integers(1, 999), max_size=3), max_size=4), st.randoms())
@@ -51,18 +43,29 @@ def test_cupti_records_are_placed_by_launch_whatever_their_order(tmp_path_factor
 
 @given(st.data())
 def test_a_cupti_log_that_was_cut_short_is_refused(tmp_path_factory, data):
-    whole = (FIXTURES / "h100_calls.cupti").read_bytes().rstrip()
+    whole = (FIXTURES / "h100_product.cupti").read_bytes().rstrip()
     path = tmp_path_factory.getbasetemp() / "cut.cupti"
     path.write_bytes(whole[: data.draw(st.integers(0, len(whole) - 1))])
     with pytest.raises(TimingError):
         cupti_log.read_program(path)
 
 
-def test_a_launch_that_torch_profiler_lost_is_refused():
-    trace = json.loads((FIXTURES / "h100_calls.json").read_text())
-    trace["traceEvents"] = [e for e in trace["traceEvents"] if e["cat"] != "kernel"]
-    with pytest.raises(TimingError, match="lost the records of 9 launches"):
-        kineto.read_calls(json.dumps(trace).encode(), "kernscope_call", "CUDA")
+def test_torch_profilers_work_is_placed_by_launch_and_a_lost_launch_is_refused():
+    rows = [
+        ("cuda_runtime", "cudaLaunchKernel", 1, 1, 1),
+        ("user_annotation", "call", 10, 20, None),
+        ("kernel", "flush", 11, 5, 1),
+        ("cuda_driver", "cuLaunchKernelEx", 17, 1, 2),
+        ("kernel", "own", 35, 2.5, 2),
+    ]
+    events = [
+        {"ph": "X", "cat": cat, "name": name, "ts": ts, "dur": dur, "args": {"correlation": number}}
+        for cat, name, ts, dur, number in rows
+    ]
+    ((span,),) = kineto.read_calls(json.dumps({"traceEvents": events}).encode(), "call", "CUDA")
+    assert (span.name, span.end_ns - span.start_ns) == ("own", 2500)
+    with pytest.raises(TimingError, match="lost the records of 1 launches"):
+        kineto.read_calls(json.dumps({"traceEvents": events[:-1]}).encode(), "call", "CUDA")
 
 
 def test_a_rocm_trace_from_torch_profiler():
