@@ -17,6 +17,21 @@ from kernscope.formats.cupti_log import ENTER, LEAVE
 from kernscope.model.errors import TimingError
 
 
+@pytest.mark.parametrize("recorder", ["cupti", "torch.profiler"])
+def test_the_h100_recordings_hold_each_calls_work_and_no_flush(recorder):
+    if recorder == "cupti":
+        calls = cupti_log.read_calls(FIXTURES / "h100_calls.cupti", 3)
+    else:
+        trace = (FIXTURES / "h100_calls.json").read_bytes()
+        calls = kineto.read_calls(trace, "kernscope_call", "CUDA")
+    assert len(calls) == 3
+    for call in calls:
+        assert sorted(span.kind for span in call) == ["copy", "kernel", "kernel", "kernel"]
+        assert all("CUDAFunctor_add<float>" in s.name for s in call if s.kind == "kernel")
+    lengths = [span.end_ns - span.start_ns for span in calls[-1]]
+    assert max(lengths) < spans.busy_ns(calls[-1]) < sum(lengths)  # two streams overlap
+
+
 def test_an_h100_log_of_two_cold_bf16_products():
     calls = cupti_log.read_calls(FIXTURES / "h100_product.cupti", 2)
     assert [[span.kind for span in call] for call in calls] == [["fill", "kernel"]] * 2
