@@ -31,5 +31,12 @@ def _isolated(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _no_accelerator_unless_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu"):
+        for variable in devices.VISIBILITY.values():
+            monkeypatch.setenv(variable, "")
+
+
+@pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

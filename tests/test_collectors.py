@@ -2,12 +2,13 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import STAND_INS, absent, cli, need, shared, write
+from support import DOUBLING, STAND_INS, absent, candidate, cli, kernel_results, need, shared, write
 
 import kernscope
 from kernscope.collect import cupti
@@ -174,7 +175,22 @@ def test_a_broken_profiler_does_not_make_a_kernel_wrong(on_amd, monkeypatch):
     assert "cannot open the device" in kernel.performance.reason
 
 
-ON_ASCEND = {"PYTHONPATH": str(STAND_INS / "npu")}
+def test_a_testcase_that_passes_only_once_is_not_blamed_on_the_tracer(on_nvidia):
+    (kernel,) = kernscope.analyze(kernel_config=on_nvidia("os.mkdir('once')")).kernels
+    assert kernel.verdict == "incorrect"
+    assert "after passing at first" in kernel.reason
+
+
+def test_a_program_is_sent_to_the_device_that_was_named(monkeypatch):
+    gpus = [Device(kind="rocm", name="Stand-in", index=index) for index in range(2)]
+    monkeypatch.setattr(devices, "accelerators", lambda: gpus)
+    monkeypatch.delenv("HIP_VISIBLE_DEVICES")
+    testcase = "sh -c 'env > seen'"
+    kernscope.analyze(write("k.hip", ""), testcase=testcase, device="rocm:1", perf=False)
+    assert "HIP_VISIBLE_DEVICES=1" in Path("seen").read_text().splitlines()
+
+
+ON_ASCEND = {"PYTHONPATH": os.pathsep.join([str(STAND_INS / "npu"), *sys.path])}
 TWO_INPUTS = ["--input", "[10,10]", "input", "float32", "--input", "[10,10]", "other", "float16"]
 
 
@@ -189,6 +205,14 @@ def test_op_on_ascend_reports_op_statistic_without_the_flush():
     assert "ZerosLike" in Path(table["source_file"]).read_text()
     assert report["cases"][0]["results"][0]["time_us"] == 12.5
     assert report["run"]["device"]["kind"] == "npu"
+
+
+def test_the_command_that_reproduces_a_failure_runs_on_an_accelerator():
+    files = write("reference.py", DOUBLING), candidate("a.py", "return x * 3")
+    first = cli("compare", *files, "--no-perf", "--json", env=ON_ASCEND)
+    wrong = kernel_results(first.stdout)["a"]
+    assert "--device npu:0" in wrong["reproduce"]
+    assert wrong["reason"] in cli(*shlex.split(wrong["reproduce"])[1:], env=ON_ASCEND).stdout
 
 
 def test_a_silent_failure_of_the_ascend_profiler_is_noticed():

@@ -255,16 +255,21 @@ def test_a_baseline_without_inputs_is_bad_input_and_leaves_no_folder():
     assert not list(Path("results").iterdir())
 
 
-def test_a_missing_device_exits_3():
-    done = cli(
-        "compare",
-        *[write("reference.py", DOUBLING)] * 2,
-        "--device",
-        "cuda",
-        env={"CUDA_VISIBLE_DEVICES": ""},
-    )
+@pytest.mark.parametrize("device", ["cuda", "cuda:1"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["compare", "reference.py", "reference.py"],
+        ["analyze", "reference.py"],
+        ["analyze", "reference.py", "-t", "true"],
+        ["op", "--api", "from torch import neg", "--input", "[2]", "input", "float32"],
+    ],
+)
+def test_a_missing_device_exits_3(words, device):
+    write("reference.py", DOUBLING)
+    done = cli(*words, "--device", device)
     assert (done.returncode, done.stderr.count("\n")) == (3, 1)
-    assert "--device cuda" in done.stderr
+    assert f"--device {device}" in done.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

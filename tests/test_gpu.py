@@ -1,6 +1,7 @@
 """The whole product on a real NVIDIA GPU. Kernels that spin for a set time give known answers."""
 
 import json
+import shlex
 import shutil
 import subprocess
 
@@ -51,6 +52,8 @@ def test_compare_ranks_triton_against_torch(tmp_path):
     assert (triton["timing"]["clock"], triton["timing"]["method"]) == ("device", "CUPTI")
     assert report["run"]["device"]["kind"] == "cuda"
     assert report["run"]["device"]["core_clock_mhz"] > 0
+    tiled = results["tiled"]
+    assert tiled["reason"] in cli(*shlex.split(tiled["reproduce"])[1:]).stdout
 
 
 def test_inline_cuda():

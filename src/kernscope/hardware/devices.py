@@ -51,7 +51,7 @@ def selecting(request: str, device: Device) -> Mapping[str, str]:
     kind, index = parse_device(request)
     if kind == "cpu":
         return dict.fromkeys(VISIBILITY.values(), "-1")
-    if index is None:
+    if index is None or device.kind == "cpu":
         return {}
     return {VISIBILITY[device.kind]: device.uuid or str(device.index)}
 

@@ -81,7 +81,6 @@ class Panel:
 
         The first case is the baseline. With `strict`, any kernel's bad import ends the run.
         """
-        _log.info("starting a process for each kernel")
         started = []
         if not (self._referee and self._referee.alive):
             self._referee = self._spawn("referee", cases[0])
@@ -90,6 +89,8 @@ class Panel:
             if case.log.name not in self._workers or not self.worker(case).alive:
                 self._workers[case.log.name] = self._spawn("worker", case)
                 started.append((case, self.worker(case)))
+        if started:
+            _log.info("starting a process for each kernel")
         for case, peer in started:
             self._greet(case, peer)
 

@@ -119,7 +119,7 @@ class ProgramJudge:
                 case.wall_method = f"host clock, as {collector.method} saw no GPU kernels"
                 seconds, recording = self._measure(case, None)
         except CommandError as error:
-            if error.status is None or (collector and number == 0):
+            if error.status is None or (collector and number == 0 and self._passes_bare(case)):
                 under = f" under {collector.method}" if collector else ""
                 case.fail_timing(f"the testcase passed, but when timed{under}, {error}")
             else:
@@ -130,6 +130,14 @@ class ProgramJudge:
             if collector and recording:
                 self._traced[case], case.method = True, collector.method
             case.add_block([round(seconds * 1e9)], recording)
+
+    def _passes_bare(self, case: Case) -> bool:
+        """Whether the testcase still passes with no tracer, which is then the one to blame."""
+        try:
+            self._execute(case, case.kernel.testcase)
+        except CommandError:
+            return False
+        return True
 
     def _measure(
         self, case: Case, collector: ProgramCollector | None
