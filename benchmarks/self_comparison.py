@@ -28,10 +28,22 @@ def chain(a, b):
     return (a * b).exp().sum(0) + a.softmax(1)
 
 
+class Model(torch.nn.Linear):
+    """Its time goes into reading weights, which stay where they are."""
+
+    def __init__(self):
+        super().__init__(2048, 1024)
+
+
+def get_inputs():
+    return [torch.randn(1, 2048)]
+
+
 PROBLEMS = [
     ("add, 64²", torch.add, small_inputs),
     ("five operators, 1024²", chain, large_inputs),
     ("product, 1024²", torch.matmul, large_inputs),
+    ("linear layer, 2048 to 1024", __file__, None),
 ]
 
 

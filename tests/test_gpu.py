@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import DOUBLING, ROOT, candidate, cli, kernel_results, write
@@ -117,6 +118,16 @@ def test_models_with_weights_and_tf32():
     files = write("reference.py", problem), write("same.py", problem), write("tf32.py", tf32)
     results = kernel_results(cli("compare", *files, "--json").stdout)
     assert [r["verdict"] for r in results.values()] == ["correct", "correct", "incorrect"]
+    assert not results["same"]["timing"]["addresses_varied"]
+
+
+def test_tensors_lie_somewhere_else_in_each_round():
+    note = "y = x * 2; print(x.data_ptr(), y.data_ptr(), file=seen, flush=True); return y"
+    files = write("reference.py", DOUBLING), candidate("a.py", note, "seen = open('seen', 'w')")
+    results = kernel_results(cli("compare", *files, "--iterations", 10, "--json").stdout)
+    assert results["a"]["timing"]["addresses_varied"]
+    for addresses in zip(*map(str.split, Path("seen").read_text().splitlines()), strict=True):
+        assert len(set(addresses)) >= 6
 
 
 @pytest.mark.parametrize(("env", "method"), [({}, "CUPTI"), ({"CC": "none"}, "torch.profiler")])

@@ -5,6 +5,7 @@ from statistics import median
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from kernscope.analysis import ranking, spans, statistics
 from kernscope.model.activity import Span
@@ -123,6 +124,18 @@ def test_a_winner_needs_clear_evidence(candidates, outcomes, winner, says):
     assert [k.outcome for k in result.kernels[1:]] == outcomes
     assert result.winner == winner
     assert says in result.conclusion
+
+
+@pytest.mark.parametrize(
+    ("varied", "outcome"),
+    [((True, True), "slower"), ((True, False), "tie"), ((False, True), "tie")],
+)
+def test_tensors_that_stay_in_one_place_need_a_wider_margin(varied, outcome):
+    kernels = [
+        replace(each, timing=replace(each.timing, addresses_varied=moved))
+        for each, moved in zip((kernel("base", 100), kernel("a", 101.5)), varied, strict=True)
+    ]
+    assert ranking.rank(kernels, 0).kernels[1].outcome == outcome
 
 
 def test_the_gate_looks_at_the_interval_and_not_the_estimate():

@@ -10,7 +10,12 @@ from kernscope.model.results import Basis, Comparison, KernelResult, Outcome, Sp
 # How far two processes that run the same kernel can differ: a fraction, plus microseconds.
 # benchmarks/self_comparison.py measures this, and docs/method.md has the figures.
 # End-to-end time is swayed by launch overhead, and only ever overrules a device time.
-_MARGINS = {"device": (0.01, 0.05), "wall": (0.05, 0.5), "end_to_end": (0.10, 2.0)}
+_MARGINS = {
+    "device": (0.02, 0.05),
+    "device, addresses varied": (0.01, 0.05),
+    "wall": (0.05, 0.5),
+    "end_to_end": (0.10, 2.0),
+}
 
 
 class _Field(Struct):
@@ -26,7 +31,10 @@ class _Field(Struct):
     def speedup(self, index: int, over: int) -> Speedup:
         if self.basis == "end_to_end":
             return self.end_to_end_speedup(index, over)
-        return self._speedup(self.blocks(over), self.blocks(index), self.timings[index].clock)
+        base, own = self.timings[over], self.timings[index]
+        varied = own.clock == "device" and base.addresses_varied and own.addresses_varied
+        clock = "device, addresses varied" if varied else own.clock
+        return self._speedup(base.samples_us, own.samples_us, clock)
 
     def end_to_end_speedup(self, index: int, over: int) -> Speedup:
         base, own = self.timings[over], self.timings[index]

@@ -20,6 +20,7 @@ class _Block(Struct):
     end_to_end_us: tuple[float, ...]
     device_us: tuple[float, ...]
     rows: list[KernelTime]
+    addresses_varied: bool
 
 
 class Case:
@@ -73,7 +74,9 @@ class Case:
     def fail_timing(self, reason: str) -> None:
         self.performance = Stage("FAILED", reason)
 
-    def add_block(self, end_to_end_ns: list[int], recording: Recording | None) -> None:
+    def add_block(
+        self, end_to_end_ns: list[int], recording: Recording | None, addresses_varied: bool = False
+    ) -> None:
         calls = recording.calls if recording else []
         self._names_seen.update(span.name for call in calls for span in call)
         kept = [spans.matching(call, self._settings.kernel_filter) for call in calls]
@@ -83,7 +86,8 @@ class Case:
             rows = [row for row in recording.table if row.name in names]
             self._table_file = recording.table_file
         device_us = tuple(spans.busy_ns(call) / 1e3 for call in kept)
-        self._blocks.append(_Block(tuple(ns / 1e3 for ns in end_to_end_ns), device_us, rows))
+        end_to_end_us = tuple(ns / 1e3 for ns in end_to_end_ns)
+        self._blocks.append(_Block(end_to_end_us, device_us, rows, addresses_varied))
         if self._settings.kernel_filter and self._names_seen and not rows:
             seen = ", ".join(name[:80] for name in sorted(self._names_seen)[:5])
             self.fail_timing(
@@ -138,4 +142,5 @@ class Case:
             end_to_end_samples_us=end_to_end,
             kernels=rows,
             table_file=self._table_file,
+            addresses_varied=all(block.addresses_varied for block in self._blocks),
         )

@@ -163,7 +163,7 @@ class FunctionJudge:
             # After another process's turn, the first call finds the host's caches cold.
             settle = int(quick and self._checking and self._settings.warmup != 0)
             if called := self._turn(case, calls, settle=settle, record=True, check=self._checking):
-                case.add_block(called.end_to_end_ns, called.recording)
+                case.add_block(called.end_to_end_ns, called.recording, called.addresses_varied)
 
         rounds.sample(
             self._cases, self._settings, take_block, rounds=count, begin_round=begin_round

@@ -169,6 +169,7 @@ class Called(Message, frozen=True):
     seconds: float
     recording: Recording | None
     answer: Answer | None
+    addresses_varied: bool
 
 
 Request = Start | Open | Draw | Hand | Check | Import | Build | Adopt | Call

@@ -35,6 +35,7 @@ class Timing(Struct, frozen=True, kw_only=True):
     """The times of one kernel. Samples are grouped by round.
 
     `time_us` is device time where `clock` is "device", and the host's wall time otherwise.
+    `addresses_varied` says that its tensors lay somewhere else in each round.
     """
 
     clock: Literal["device", "wall"]
@@ -47,6 +48,7 @@ class Timing(Struct, frozen=True, kw_only=True):
     end_to_end_samples_us: tuple[tuple[float, ...], ...]
     kernels: tuple[KernelTime, ...]
     table_file: str | None = None
+    addresses_varied: bool = False
 
     @property
     def count(self) -> int:

@@ -28,6 +28,8 @@ _OTHER_CACHE_BYTES = 256 << 20
 _CPU_L2_BYTES = 2 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MOST_CACHED_BYTES = 1 << 30
+# torch's allocator serves each of these ranges of sizes from segments of another kind.
+_SPACER_BYTES = ((10 << 20, 138 << 20), (1 << 20, 10 << 20), (1, 1 << 20))
 
 
 class Runtime:
@@ -91,6 +93,18 @@ class Runtime:
         """Give the other processes what torch's allocator holds and is not using, if it is much."""
         if self.kind in ("cuda", "rocm") and torch.cuda.memory_reserved() > _MOST_CACHED_BYTES:
             torch.cuda.empty_cache()
+
+    def spacers(self) -> list[torch.Tensor]:
+        """Memory of random sizes. While it is held, new tensors lie at other addresses.
+
+        On an H100 a kernel's time depends by up to 3 % on where its tensors lie, and left alone
+        torch would put them in the same place in every round.
+        """
+        if self.kind not in ("cuda", "rocm"):
+            return []
+        torch.cuda.empty_cache()
+        sizes = (random.SystemRandom().randrange(*bounds) for bounds in _SPACER_BYTES)
+        return [torch.empty(size, dtype=torch.uint8, device=self.device) for size in sizes]
 
     def recorder(self, scratch: Path, keep_in: Path) -> tuple[CallRecorder | None, str | None]:
         """The best recorder of device work, and the reason if a better one could not be had."""

@@ -27,6 +27,10 @@ def adopt(model: Any, weights: dict[str, Tensor]) -> Fit:
     return "same" if held.issuperset(map(_extremes, weights.values())) else "different"
 
 
+def has_any(model: Any) -> bool:
+    return isinstance(model, nn.Module) and bool([*model.parameters(), *model.buffers()])
+
+
 def blind_spot(model: Any) -> str | None:
     """A warning if a normalisation layer is in its initial state, in which it does nothing."""
     for layer in model.modules() if isinstance(model, nn.Module) else ():

@@ -81,6 +81,8 @@ class Worker:
     def _call(self, request: messages.Call) -> messages.Called:
         device = self._runtime.device
         slots, room = self._exchange.open(request.inputs)
+        # Only where a call that does not count will pay for the allocator's new segments.
+        spacers = self._runtime.spacers() if request.settle else []
         pristine = [slot.to(device) for slot in slots]
         storages = [storage.clone() for storage in pristine]
 
@@ -113,7 +115,8 @@ class Worker:
             for slot, storage in zip(slots, storages if changed else [], strict=False):
                 slot.copy_(storage)
             self._runtime.synchronize()
-        return messages.Called(times, seconds, recording, answer)
+        moved = bool(spacers) and not weights.has_any(self._caller.function)
+        return messages.Called(times, seconds, recording, answer, moved)
 
     def _time(
         self, arguments: Callable[[], Arguments], calls: int, recorder: CallRecorder | None
