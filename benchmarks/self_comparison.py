@@ -24,12 +24,16 @@ def large_inputs():
     return [torch.randn(1024, 1024), torch.randn(1024, 1024)]
 
 
+def matrix_and_vector():
+    return [torch.randn(1024, 2048), torch.randn(2048)]
+
+
 def chain(a, b):
     return (a * b).exp().sum(0) + a.softmax(1)
 
 
 class Model(torch.nn.Linear):
-    """Its time goes into reading weights, which stay where they are."""
+    """Its time goes into reading weights, which on a GPU stay where they are."""
 
     def __init__(self):
         super().__init__(2048, 1024)
@@ -44,6 +48,7 @@ PROBLEMS = [
     ("five operators, 1024²", chain, large_inputs),
     ("product, 1024²", torch.matmul, large_inputs),
     ("linear layer, 2048 to 1024", __file__, None),
+    ("matrix by vector, 1024×2048", torch.mv, matrix_and_vector),
 ]
 
 

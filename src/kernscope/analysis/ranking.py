@@ -13,7 +13,7 @@ from kernscope.model.results import Basis, Comparison, KernelResult, Outcome, Sp
 _MARGINS = {
     "device": (0.02, 0.05),
     "device, addresses varied": (0.01, 0.05),
-    "wall": (0.05, 0.5),
+    "wall": (0.08, 0.5),
     "end_to_end": (0.10, 2.0),
 }
 

@@ -1,6 +1,5 @@
 """torch on the chosen device: finding it, waiting for it, emptying its cache, recording it."""
 
-import ctypes
 import importlib
 import importlib.metadata
 import importlib.util
@@ -19,6 +18,7 @@ from kernscope.collect.base import CallRecorder
 from kernscope.collect.cupti import CuptiRecorder
 from kernscope.collect.torch_profiler import TorchProfilerRecorder
 from kernscope.hardware import devices
+from kernscope.judge.child import placement
 from kernscope.model.device import Device, DeviceKind, parse_device
 from kernscope.model.errors import MachineError
 from kernscope.model.settings import Settings
@@ -26,10 +26,7 @@ from kernscope.model.settings import Settings
 # An MI300's last-level cache is 256 MiB, and a 910B's L2 192 MiB; torch reports neither reliably.
 _OTHER_CACHE_BYTES = 256 << 20
 _CPU_L2_BYTES = 2 << 20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MOST_CACHED_BYTES = 1 << 30
-# torch's allocator serves each of these ranges of sizes from segments of another kind.
-_SPACER_BYTES = ((10 << 20, 138 << 20), (1 << 20, 10 << 20), (1, 1 << 20))
 
 
 class Runtime:
@@ -37,7 +34,7 @@ class Runtime:
         self.kind, index = _choose(settings.device)
         self.device = torch.device("cpu")
         if self.kind == "cpu":
-            _keep_freed_memory()
+            placement.keep_freed_memory()
         self._module: Any = None
         if self.kind != "cpu":
             name = "npu" if self.kind == "npu" else "cuda"
@@ -94,18 +91,6 @@ class Runtime:
         if self.kind in ("cuda", "rocm") and torch.cuda.memory_reserved() > _MOST_CACHED_BYTES:
             torch.cuda.empty_cache()
 
-    def spacers(self) -> list[torch.Tensor]:
-        """Memory of random sizes. While it is held, new tensors lie at other addresses.
-
-        On an H100 a kernel's time depends by up to 3 % on where its tensors lie, and left alone
-        torch would put them in the same place in every round.
-        """
-        if self.kind not in ("cuda", "rocm"):
-            return []
-        torch.cuda.empty_cache()
-        sizes = (random.SystemRandom().randrange(*bounds) for bounds in _SPACER_BYTES)
-        return [torch.empty(size, dtype=torch.uint8, device=self.device) for size in sizes]
-
     def recorder(self, scratch: Path, keep_in: Path) -> tuple[CallRecorder | None, str | None]:
         """The best recorder of device work, and the reason if a better one could not be had."""
         if self.kind == "cpu":
@@ -126,17 +111,6 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
-
-
-def _keep_freed_memory() -> None:
-    """Have malloc always reuse blocks of up to 32 MiB, the most that it ever reuses by itself.
-
-    Otherwise it hands them back to the system or not, by accidents of the heap's layout, and the
-    page faults make one process several times slower than the next on the same code.
-    """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def _choose(request: str) -> tuple[DeviceKind, int]:

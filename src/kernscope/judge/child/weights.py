@@ -27,8 +27,8 @@ def adopt(model: Any, weights: dict[str, Tensor]) -> Fit:
     return "same" if held.issuperset(map(_extremes, weights.values())) else "different"
 
 
-def has_any(model: Any) -> bool:
-    return isinstance(model, nn.Module) and bool([*model.parameters(), *model.buffers()])
+def held_by(model: Any) -> list[Tensor]:
+    return [*model.parameters(), *model.buffers()] if isinstance(model, nn.Module) else []
 
 
 def blind_spot(model: Any) -> str | None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kernscope.collect.base import CallRecorder
 from kernscope.judge import messages
-from kernscope.judge.child import loading, outputs, weights
+from kernscope.judge.child import loading, outputs, placement, weights
 from kernscope.judge.child.calling import Arguments, Caller
 from kernscope.judge.child.exchange import Exchange, same_bytes, unpack
 from kernscope.judge.child.runtime import Runtime
@@ -81,8 +81,9 @@ class Worker:
     def _call(self, request: messages.Call) -> messages.Called:
         device = self._runtime.device
         slots, room = self._exchange.open(request.inputs)
-        # Only where a call that does not count will pay for the allocator's new segments.
-        spacers = self._runtime.spacers() if request.settle else []
+        shift = placement.Shift()
+        if request.settle:
+            shift = placement.shift(device, weights.held_by(self._caller.function))
         pristine = [slot.to(device) for slot in slots]
         storages = [storage.clone() for storage in pristine]
 
@@ -115,8 +116,7 @@ class Worker:
             for slot, storage in zip(slots, storages if changed else [], strict=False):
                 slot.copy_(storage)
             self._runtime.synchronize()
-        moved = bool(spacers) and not weights.has_any(self._caller.function)
-        return messages.Called(times, seconds, recording, answer, moved)
+        return messages.Called(times, seconds, recording, answer, shift.whole)
 
     def _time(
         self, arguments: Callable[[], Arguments], calls: int, recorder: CallRecorder | None
