@@ -48,8 +48,12 @@ def shift(device: torch.device, weights: Sequence[Tensor]) -> Shift:
         sizes = (_RANDOM.randrange(*bounds) for bounds in _GPU_SPACER_BYTES)
         spacers = [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
         return Shift(spacers, whole=not weights)
-    if device.type != "cpu" or not hasattr(_LIBC, "malloc_trim"):
-        return Shift()
+    if device.type == "cpu" and hasattr(_LIBC, "malloc_trim"):
+        return _shift_pages(weights)
+    return Shift()
+
+
+def _shift_pages(weights: Sequence[Tensor]) -> Shift:
     before = _resident_bytes()
     _LIBC.malloc_trim(0)
     freed = min(max(before - _resident_bytes(), 0), _MOST_MOVED_BYTES)
