@@ -85,6 +85,8 @@ def compare(
     planned = jobs.plan_compare(prepare.prepare(loaded), baseline, has_inputs=inputs is not None)
 
     run = Run(options.output_dir(output_dir, loaded), "compare", settings, loaded.warnings)
+    if inputs is not None and not planned[0].target:
+        run.warn("--inputs has no effect on programs, which are judged by their testcases")
     cases = run.cases(planned)
     needed = {0, baseline}
     source: Inputs | None = None

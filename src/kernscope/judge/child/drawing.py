@@ -48,7 +48,7 @@ def _make(inputs: MadeInputs, seed: int, device: torch.device) -> Any:
     if target.name == "get_inputs" and not hasattr(loading.module_of(target), target.name):
         raise UsageError(
             f"{target.place}: there is no get_inputs() to make the arguments; define it there, "
-            "or give --inputs MODULE:FUNCTION (in Python, inputs=)"
+            "or give compare --inputs MODULE:FUNCTION (in Python, inputs=)"
         )
     function, _ = loading.callable_of(target)
     if device.type != "cpu":

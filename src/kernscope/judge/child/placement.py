@@ -8,26 +8,25 @@ import ctypes
 import mmap
 import random
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from ctypes import c_int, c_long, c_size_t, c_void_p
 
 import torch
 from torch import Tensor, UntypedStorage
 
 _LIBC = ctypes.CDLL(None)
+_LIBC.mmap.argtypes = c_void_p, c_size_t, c_int, c_int, c_int, c_long
+_LIBC.mremap.argtypes = c_void_p, c_size_t, c_size_t, c_int, c_void_p
+_LIBC.munmap.argtypes = c_void_p, c_size_t
+_LIBC.mmap.restype = _LIBC.mremap.restype = c_void_p
+_MAP_FAILED = c_void_p(-1).value
+_MREMAP_MAYMOVE_FIXED = 3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 # torch's GPU allocator serves each of these ranges of sizes from segments of another kind.
-_GPU_SPACER_BYTES = ((10 << 20, 138 << 20), (1 << 20, 10 << 20), (1, 1 << 20))
-_CPU_SPACER_BYTES = (1, 4 << 20)
-_MOST_MOVED_BYTES = 256 << 20
+_SPACER_BYTES = ((10 << 20, 138 << 20), (1 << 20, 10 << 20), (1, 1 << 20))
+# Together these keep the number of mappings far below the system's limit.
+_FEWEST_MOVED_BYTES, _MOST_MOVED_BYTES = 64 << 10, 256 << 20
 _RANDOM = random.Random()  # not the seeded one, which is the same in every worker
-
-
-class Shift(NamedTuple):
-    """New tensors lie elsewhere while the `spacers` are held. If `whole`, the weights do too."""
-
-    spacers: Sequence[object] = ()
-    whole: bool = False
 
 
 def keep_freed_memory() -> None:
@@ -41,55 +40,48 @@ def keep_freed_memory() -> None:
         _LIBC.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
-def shift(device: torch.device, weights: Sequence[Tensor]) -> Shift:
-    """Move what can be moved. The next call pays for new memory, and so must not be timed."""
-    if device.type == "cuda":  # a captured graph holds the weights' addresses, so they stay
-        torch.cuda.empty_cache()
-        sizes = (_RANDOM.randrange(*bounds) for bounds in _GPU_SPACER_BYTES)
-        spacers = [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
-        return Shift(spacers, whole=not weights)
-    if device.type == "cpu" and hasattr(_LIBC, "malloc_trim"):
-        return _shift_pages(weights)
-    return Shift()
+def spacers(device: torch.device) -> list[Tensor]:
+    """GPU memory of random sizes. While it is held, new tensors lie at other addresses.
+
+    The next call pays for the allocator's new segments, and so must not be timed.
+    """
+    if device.type != "cuda":
+        return []
+    torch.cuda.empty_cache()
+    sizes = (_RANDOM.randrange(*bounds) for bounds in _SPACER_BYTES)
+    return [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
 
 
-def _shift_pages(weights: Sequence[Tensor]) -> Shift:
-    before = _resident_bytes()
-    _LIBC.malloc_trim(0)
-    freed = min(max(before - _resident_bytes(), 0), _MOST_MOVED_BYTES)
-    spacers = [_take_pages(freed + _RANDOM.randrange(*_CPU_SPACER_BYTES))]
-    whole = all(map(_is_torchs_own, weights))
-    storages = [weight.untyped_storage() for weight in weights] if whole else []
-    if sum(map(len, storages)) > _MOST_MOVED_BYTES:
-        return Shift(spacers)
-    for storage in storages:
-        _renew_pages(storage)
-    return Shift(spacers, whole)
+def renew_pages(tensors: Sequence[Tensor]) -> bool:
+    """Put other physical pages behind CPU tensors' addresses. False if that cannot be done."""
+    if not all(map(_is_torchs_own, tensors)):
+        return False
+    storages = {t.untyped_storage().data_ptr(): t.untyped_storage() for t in tensors}.values()
+    return sum(map(len, storages)) <= _MOST_MOVED_BYTES and all(map(_renew, storages))
 
 
 def _is_torchs_own(tensor: Tensor) -> bool:
-    """Memory that came from elsewhere, such as a mapped file, may be read-only."""
+    """Memory from elsewhere, such as a mapped file, must stay tied to its source."""
     plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return plain and tensor.is_cpu and tensor.untyped_storage().resizable()
+    if not (plain and tensor.is_cpu):
+        return False
+    storage = tensor.untyped_storage()
+    return storage.resizable() and not storage.is_shared()
 
 
-def _renew_pages(storage: UntypedStorage) -> None:
-    """Put other physical pages behind the same addresses, so that no pointer goes stale."""
+def _renew(storage: UntypedStorage) -> bool:
+    """The swap is atomic and no pointer goes stale, so the kernel's own threads see no change."""
     skipped = -storage.data_ptr() % mmap.PAGESIZE
     start = storage.data_ptr() + skipped
     size = (storage.nbytes() - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
-    if size <= 0:
-        return
-    values = ctypes.string_at(start, size)
-    _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
-    with _take_pages(size):
-        ctypes.memmove(start, values, size)
-
-
-def _take_pages(size: int) -> mmap.mmap:
-    """The system hands out first the pages that it got back last. This keeps them from reuse."""
-    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
-
-
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+    if size < _FEWEST_MOVED_BYTES:
+        return True
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+    fresh = _LIBC.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+    if fresh == _MAP_FAILED:
+        return False
+    ctypes.memmove(fresh, start, size)
+    if _LIBC.mremap(fresh, size, size, _MREMAP_MAYMOVE_FIXED, start) == _MAP_FAILED:
+        _LIBC.munmap(fresh, size)
+        return False
+    return True

@@ -1,6 +1,6 @@
 """A model's weights: which were drawn at random, and giving those to another model."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,14 @@ def adopt(model: Any, weights: dict[str, Tensor]) -> Fit:
 
 
 def held_by(model: Any) -> list[Tensor]:
-    return [*model.parameters(), *model.buffers()] if isinstance(model, nn.Module) else []
+    """Parameters, buffers, and tensors in plain attributes or in lists and dicts there."""
+    found: list[object] = []
+    for layer in nn.Module.modules(model) if isinstance(model, nn.Module) else ():
+        found += [*layer._parameters.values(), *layer._buffers.values()]
+        for value in vars(layer).values():
+            value = list(value.values()) if isinstance(value, dict) else value
+            found += value if isinstance(value, list | tuple) else [value]
+    return list({id(item): item for item in found if isinstance(item, Tensor)}.values())
 
 
 def blind_spot(model: Any) -> str | None:
@@ -51,7 +58,13 @@ def blind_spot(model: Any) -> str | None:
 
 def _state(model: Any) -> dict[str, Tensor]:
     state = model.state_dict() if isinstance(model, nn.Module) else {}
-    return {n: t for n, t in state.items() if isinstance(t, Tensor) and t.layout == torch.strided}
+    return {name: tensor for name, tensor in state.items() if _is_dense(tensor)}
+
+
+def _is_dense(tensor: object) -> TypeGuard[Tensor]:
+    if not isinstance(tensor, Tensor) or nn.parameter.is_lazy(tensor):
+        return False
+    return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
 
 
 def _extremes(tensor: Tensor) -> tuple[float, ...]:
@@ -60,4 +73,4 @@ def _extremes(tensor: Tensor) -> tuple[float, ...]:
 
 
 def _is_all(tensor: object, value: float) -> bool:
-    return isinstance(tensor, Tensor) and bool((tensor == value).all())
+    return _is_dense(tensor) and bool((tensor == value).all())

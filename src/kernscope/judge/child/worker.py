@@ -81,11 +81,14 @@ class Worker:
     def _call(self, request: messages.Call) -> messages.Called:
         device = self._runtime.device
         slots, room = self._exchange.open(request.inputs)
-        shift = placement.Shift()
-        if request.settle:
-            shift = placement.shift(device, weights.held_by(self._caller.function))
+        spacers = placement.spacers(device) if request.settle else []
         pristine = [slot.to(device) for slot in slots]
         storages = [storage.clone() for storage in pristine]
+        moved = False
+        if request.settle:
+            held = weights.held_by(self._caller.function)
+            # On a GPU the weights stay, since a captured graph may hold their addresses.
+            moved = not held if spacers else placement.renew_pages([*storages, *held])
 
         def arguments() -> Arguments:
             if self._changes_inputs is not False:
@@ -116,7 +119,7 @@ class Worker:
             for slot, storage in zip(slots, storages if changed else [], strict=False):
                 slot.copy_(storage)
             self._runtime.synchronize()
-        return messages.Called(times, seconds, recording, answer, shift.whole)
+        return messages.Called(times, seconds, recording, answer, moved)
 
     def _time(
         self, arguments: Callable[[], Arguments], calls: int, recorder: CallRecorder | None

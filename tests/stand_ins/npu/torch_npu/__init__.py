@@ -81,7 +81,7 @@ npu = torch.npu = SimpleNamespace(
     is_available=lambda: True,
     device_count=lambda: 1,
     set_device=lambda index: None,
-    synchronize=lambda: None,
+    synchronize=lambda device=None: None,
     manual_seed_all=lambda seed: None,
     _is_in_bad_fork=lambda: False,
     get_device_properties=lambda index: SimpleNamespace(name="Stand-in NPU", total_memory=2**36),
