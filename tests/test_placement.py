@@ -70,6 +70,18 @@ def test_weights_are_found_wherever_a_model_keeps_them():
     assert sorted(map(torch.numel, weights.held_by(model))) == [2, 3, 4, 5, 6]
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_models_weights_are_found():
+    assert len(weights.held_by(torch.jit.script(torch.nn.Linear(1, 2)))) == 2
+
+
+def test_a_model_may_have_an_attribute_called_modules():
+    model = torch.nn.Sequential(torch.nn.LayerNorm(2))
+    model.modules = []
+    assert len(weights.held_by(model)) == 2
+    assert "LayerNorm is all ones" in weights.blind_spot(model)
+
+
 @pytest.mark.parametrize(("warmup", "varied"), [(None, True), (0, False)])
 def test_tensors_are_moved_only_where_an_untimed_call_follows(warmup, varied):
     result = kernscope.compare(

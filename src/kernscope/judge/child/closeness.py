@@ -98,7 +98,10 @@ def steady_error(
     name: str, actual: Tensor, expected: Tensor, atol: float, rtol: float
 ) -> Mismatch | None:
     """For 16-bit floats: whether the errors' root mean square is over an eighth of the bound."""
-    if expected.dtype not in (torch.float16, torch.bfloat16):
+    if (
+        expected.dtype not in (torch.float16, torch.bfloat16)
+        or expected.numel() < _FEWEST_FOR_TYPICAL
+    ):
         return None
     atol, rtol = atol * _TYPICAL_SHARE, rtol * _TYPICAL_SHARE
     squares = 0.0
@@ -107,7 +110,7 @@ def steady_error(
         want = want.float()
         shares = (got.to(want) - want) / (atol + rtol * want.abs())
         squares += shares.nan_to_num(0, 0, 0).square().sum().item()
-    if squares <= expected.numel() or expected.numel() < _FEWEST_FOR_TYPICAL:
+    if squares <= expected.numel():
         return None
     return mismatch(name, actual, expected, atol, rtol)
 

@@ -1,5 +1,6 @@
 """A model's weights: which were drawn at random, and giving those to another model."""
 
+from collections.abc import Iterable
 from typing import Any, TypeGuard
 
 import torch
@@ -30,7 +31,8 @@ def adopt(model: Any, weights: dict[str, Tensor]) -> Fit:
 def held_by(model: Any) -> list[Tensor]:
     """Parameters, buffers, and tensors in plain attributes or in lists and dicts there."""
     found: list[object] = []
-    for layer in nn.Module.modules(model) if isinstance(model, nn.Module) else ():
+    for layer in _layers(model):
+        # In TorchScript these two are not dicts, and the loop below would miss them.
         found += [*layer._parameters.values(), *layer._buffers.values()]
         for value in vars(layer).values():
             value = list(value.values()) if isinstance(value, dict) else value
@@ -40,7 +42,7 @@ def held_by(model: Any) -> list[Tensor]:
 
 def blind_spot(model: Any) -> str | None:
     """A warning if a normalisation layer is in its initial state, in which it does nothing."""
-    for layer in model.modules() if isinstance(model, nn.Module) else ():
+    for layer in _layers(model):
         name = type(layer).__name__
         if _is_all(getattr(layer, "running_var", None), 1):
             return (
@@ -54,6 +56,11 @@ def blind_spot(model: Any) -> str | None:
                 "it passes; randomise it, and any bias, in the constructor"
             )
     return None
+
+
+def _layers(model: Any) -> Iterable[nn.Module]:
+    """Through the class, since a model may have an attribute of its own called `modules`."""
+    return nn.Module.modules(model) if isinstance(model, nn.Module) else ()
 
 
 def _state(model: Any) -> dict[str, Tensor]:
