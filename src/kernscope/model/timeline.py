@@ -59,6 +59,7 @@ class Arguments(Struct, frozen=True, kw_only=True):
     spelling. An item of `dims` is a tuple of sizes, empty for what is no tensor, or a tuple of
     such tuples for a list of tensors. `operator` is set on device work that carries its own
     operator and shapes, as Ascend's does. `kernel` is the kernel that a launch call names.
+    `peer` is the other rank of an MPI call, or its root.
     """
 
     dims: tuple[Any, ...] = ()
@@ -73,6 +74,9 @@ class Arguments(Struct, frozen=True, kw_only=True):
     grid: tuple[int, ...] = ()
     bytes: int | None = None
     message: Message | None = None
+    block: tuple[int, ...] = ()
+    peer: int | None = None
+    tag: int | None = None
 
 
 class Chip(Struct, frozen=True, kw_only=True):

@@ -55,10 +55,11 @@ def c_compiler() -> list[str] | None:
     return None
 
 
-def shared_library(source: Path, *others: Path) -> Path:
+def shared_library(source: Path, *others: Path, flags: Sequence[str] = ()) -> Path:
     """The library built from C files and the headers beside them."""
-    parts = [path.read_bytes() for path in (source, *others, *sorted(source.parent.glob("*.h")))]
-    system = f"{platform.machine()} {platform.libc_ver()}".encode()
+    headers = {header for path in (source, *others) for header in path.parent.glob("*.h")}
+    parts = [path.read_bytes() for path in (source, *others, *sorted(headers))]
+    system = f"{platform.machine()} {platform.libc_ver()} {flags}".encode()
     folder = cache_folder(source.stem, b"".join([system, *parts]))
     library = folder / f"lib{source.stem}.so"
     if library.exists():
@@ -73,6 +74,7 @@ def shared_library(source: Path, *others: Path) -> Path:
         "-fPIC",
         "-pthread",
         *map(str, (source, *others)),
+        *flags,
         "-ldl",
     ]
     return built(library, source, command, remedy="set $CC to a working C compiler")
