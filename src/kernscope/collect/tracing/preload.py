@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernscope.model.errors import MachineError
 from kernscope.model.trace_settings import TraceSettings
-from kernscope.process import build_cache
+from kernscope.process import build_cache, launchers
 
 NATIVE = Path(__file__).with_name("native")
 _FOR_EVER = 2**62
@@ -51,6 +51,8 @@ def variables(
         "KERNSCOPE_TRACE_UNTIL": str(until),
         "KERNSCOPE_TRACE_BYTES": str(settings.buffer_bytes),
         "KERNSCOPE_TRACE_SLICES": str(settings.slices_per_path),
+        "KERNSCOPE_TRACE_LAUNCHERS": f" {' '.join(launchers.PROGRAMS)} ",
+        "KERNSCOPE_TRACE_RANKS": " ".join(map(" ".join, launchers.RANK_VARIABLES)),
     }
 
 
