@@ -1,0 +1,105 @@
+"""The counters that `trace` knows by AMD's names on every device, and how each vendor gives them."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from kernscope.model.device import DeviceKind
+
+_ELAPSED = "avg.pct_of_peak_sustained_elapsed"
+_ON_DEVICE = re.compile(r"(.+):device=([0-9]{1,9})")
+
+
+class Derived(Struct, frozen=True, kw_only=True):
+    """`formulas` has each vendor's, best first, in the language of analysis/counters/formula.py.
+
+    They may use the terms and the metrics of the vendor's sheet. A vendor with none cannot give it.
+    """
+
+    unit: str
+    description: str
+    formulas: dict[DeviceKind, tuple[str, ...]]
+
+
+def _if_any_sector(rate: str) -> str:
+    """NVIDIA gives a rate of 0 where nothing was looked up."""
+    return f"{rate} * lts__t_sectors.sum / lts__t_sectors.sum"
+
+
+DERIVED = {
+    "GPUBusy": Derived(
+        unit="%",
+        description="The share of the time in which the GPU had work.",
+        formulas={
+            "cuda": (f"gr__cycles_active.{_ELAPSED}",),
+            "rocm": ("GPUBusy", "100 * GRBM_GUI_ACTIVE / GRBM_COUNT"),
+        },
+    ),
+    "Wavefronts": Derived(
+        unit="waves/s",
+        description="Wavefronts (on NVIDIA, warps) launched in a second.",
+        formulas={
+            "cuda": ("1e9 * tpc__warps_launched_shader_cs.sum / T",),
+            "rocm": ("1e9 * Wavefronts / T", "1e9 * SQ_WAVES / T"),
+        },
+    ),
+    "VALUBusy": Derived(
+        unit="%",
+        description="The share of the time in which the vector units ran instructions.",
+        formulas={
+            "cuda": (f"sm__inst_executed_realtime.{_ELAPSED}",),
+            "rocm": ("VALUBusy", "100 * SQ_ACTIVE_INST_VALU / (GRBM_GUI_ACTIVE / xcds * units)"),
+            "npu": ("compute.vector_utilization",),
+        },
+    ),
+    "L2CacheHit": Derived(
+        unit="%",
+        description="The share of the L2 cache's lookups that hit.",
+        formulas={
+            "cuda": (
+                _if_any_sector("lts__average_t_sector_hit_rate_realtime.pct"),
+                _if_any_sector("LTS.TriageCompute.lts__average_t_sector_hit_rate_realtime.pct"),
+            ),
+            "rocm": (
+                "L2CacheHit",
+                "100 * TCC_HIT_sum / (TCC_HIT_sum + TCC_MISS_sum)",
+                "100 * GL2C_HIT_sum / (GL2C_HIT_sum + GL2C_MISS_sum)",
+            ),
+            "npu": ("memory.l2_hit_rate",),
+        },
+    ),
+    "MemUnitBusy": Derived(
+        unit="%",
+        description="The share of the time in which the cores' memory units were at work.",
+        formulas={
+            "cuda": (f"l1tex__data_pipe_lsu_wavefronts.{_ELAPSED}",),
+            "rocm": ("MemUnitBusy", "100 * TA_TA_BUSY_sum / (GRBM_GUI_ACTIVE / xcds * units)"),
+            "npu": (
+                "100 * (aic_mte2_ratio * aic_total_cycles + aiv_mte2_ratio * aiv_total_cycles) "
+                "/ ((units + vector_units) * kernel_cycles)",
+            ),
+        },
+    ),
+}
+
+
+def asked_of(counters: Sequence[str], place: int) -> list[str]:
+    """The bare names of those that are wanted of the program's device number `place`."""
+    chosen = (name for name, device in map(_split, counters) if device in (None, place))
+    return list(dict.fromkeys(chosen))
+
+
+def beyond(counters: Sequence[str], devices: int) -> list[str]:
+    """Warnings of those that are wanted of a device that the program does not have."""
+    return [
+        f"the counter {text} was not recorded: the program sees {devices} "
+        f"device{'s' * (devices != 1)}, numbered from 0"
+        for text in counters
+        if (_split(text)[1] or 0) >= devices
+    ]
+
+
+def _split(text: str) -> tuple[str, int | None]:
+    match = _ON_DEVICE.fullmatch(text)
+    return (match[1], int(match[2])) if match else (text, None)

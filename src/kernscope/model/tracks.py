@@ -1,0 +1,25 @@
+"""What a device's sensors and counters showed over a traced run."""
+
+from msgspec import Struct
+
+from kernscope.model.device import DeviceKind
+
+
+class Track(Struct, frozen=True, kw_only=True):
+    """One figure of one device. `mean` weighs each value by how long it held.
+
+    `seconds` is how long the figure had a value at all, which is the time that `mean` is over.
+    """
+
+    device: str
+    name: str
+    unit: str
+    mean: float
+    least: float
+    most: float
+    seconds: float
+
+
+def device_label(kind: DeviceKind, index: int) -> str:
+    """`index` is the host's number for it, whichever devices a program sees."""
+    return f"{'NPU' if kind == 'npu' else 'GPU'} {index}"
