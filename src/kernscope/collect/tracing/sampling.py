@@ -1,0 +1,39 @@
+"""The library that samples call stacks, and the variables that steer it."""
+
+from pathlib import Path
+
+from kernscope.collect.tracing import preload
+from kernscope.model.errors import UsageError
+from kernscope.model.trace_settings import TraceSettings
+
+_SLOWEST_HZ, _FASTEST_HZ = 0.01, 100_000
+_LONGEST_DELAY = 1e9
+
+
+def library() -> Path:
+    return preload.library(
+        "sampler.c",
+        "sampler_memory.c",
+        "sampler_modules.c",
+        "sampler_signal.c",
+        "unwind.c",
+        "unwind_rules.c",
+        "python_frames.c",
+        # Bound at once, or the signal handler would call the loader.
+        flags=("-fvisibility=hidden", "-Wl,-z,now"),
+    )
+
+
+def variables(settings: TraceSettings) -> dict[str, str]:
+    if (hz := settings.sample_hz) is None:
+        return {}
+    if not _SLOWEST_HZ <= hz <= _FASTEST_HZ:
+        raise UsageError(
+            f"cannot take {hz:g} samples a second; choose from {_SLOWEST_HZ} to {_FASTEST_HZ:,}, "
+            "such as 100"
+        )
+    delay = min(max(settings.sampling_delay, 0), _LONGEST_DELAY)
+    return {
+        "KERNSCOPE_SAMPLE_PERIOD": str(round(1e9 / hz)),
+        "KERNSCOPE_SAMPLE_DELAY": str(round(1e9 * delay)),
+    }

@@ -1,0 +1,64 @@
+"""The hottest functions of sampled call stacks, as tables."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from rich.console import Console
+
+from kernscope.model.samples import FunctionRow, StackReport
+from kernscope.present.sections import cut, section
+from kernscope.present.text import duration, percent, plain, short_name
+
+_FEW_SAMPLES = 100
+_WIDEST_LABEL = 72
+
+
+def show_stacks(console: Console, report: StackReport) -> None:
+    if not report.samples:
+        return
+    _functions(console, "Sampled functions, by their own CPU time", report.functions)
+    _functions(console, "Sampled callers, with all that they called", report.callers)
+    console.print(plain(" ".join(_notes(report))), soft_wrap=False)
+
+
+def _functions(console: Console, title: str, rows: Sequence[FunctionRow]) -> None:
+    section(
+        console,
+        title,
+        ["Function", "In"],
+        ["Samples", "Own time", "Own", "±", "With calls"],
+        (
+            [
+                _label(row),
+                cut(PurePosixPath(row.file).name, 32) + (f":{row.line}" if row.line else ""),
+                f"{row.self_samples:,} of {row.total_samples:,}",
+                duration(row.self_us or None),
+                percent(row.self_share or None),
+                f"{100 * row.self_margin:.1f}" if row.self_samples else "-",
+                percent(row.total_share),
+            ]
+            for row in rows
+        ),
+        spare=["Own time", "Samples", "±"],
+    )
+
+
+def _label(row: FunctionRow) -> str:
+    is_cpp = row.line is None and row.file and "(" in row.name
+    return short_name(row.name) if is_cpp else cut(row.name, _WIDEST_LABEL)
+
+
+def _notes(report: StackReport) -> list[str]:
+    threads = f"{report.threads:,} thread{'s' * (report.threads != 1)}"
+    several = report.processes > 1
+    notes = [
+        f"Shares are of CPU time: {duration(report.cpu_us)} in {threads}"
+        f"{f' of {report.processes:,} processes' * several}, from {report.samples:,} "
+        f"sample{'s' * (report.samples != 1)}.",
+        f"The main thread{'s were' if several else ' was'} on a CPU for "
+        f"{percent(report.main_on_cpu_share)} of the time; sleeping and waiting are not sampled.",
+        f"Taking the samples added {percent(report.cost_us / report.cpu_us)}.",
+    ]
+    if report.samples < _FEW_SAMPLES:
+        notes.append("So few samples give rough shares: run for longer, or raise the rate.")
+    return notes
