@@ -1,12 +1,14 @@
 """Functions by their time, and a call tree, as tables."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.console import Console
 
 from kernscope.analysis.kernel_names import NAME_WIDTH, short_name
 from kernscope.model.call_tree import CallKind, CallRow, FunctionTime
-from kernscope.present.sections import cut, section, told_apart
+from kernscope.present.sections import cut, section
 from kernscope.present.text import duration, percent
 
 _KINDS: dict[CallKind, str] = {
@@ -17,6 +19,8 @@ _KINDS: dict[CallKind, str] = {
     "gpu_work": "GPU work",
 }
 _DEEPEST_INDENT = 16
+_NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]| \[clone [^\]]*\]|(?<=\)) const\b")
+_TOKEN = re.compile(r"\boperator(?:\(\)|[-<>=]+ ?)|.", re.DOTALL)
 
 
 def show_functions(
@@ -31,6 +35,7 @@ def show_tree(console: Console, rows: Sequence[CallRow], title: str = "Call tree
     """`rows` are from `trees.pruned`. A flat profile has no tree to show."""
     if not any(row.depth for row in rows):
         return
+    names = _names(rows)
     section(
         console,
         title,
@@ -38,7 +43,7 @@ def show_tree(console: Console, rows: Sequence[CallRow], title: str = "Call tree
         ["Samples" if _are_samples(rows) else "Calls", "Total", "Self", "Mean"],
         (
             [
-                _indent(row.depth) + _name(row.kind, row.name),
+                _indent(row.depth) + names[row.name],
                 _KINDS.get(row.kind, ""),
                 f"{row.calls:,}" if row.calls else "-",
                 duration(row.total_us),
@@ -53,7 +58,7 @@ def show_tree(console: Console, rows: Sequence[CallRow], title: str = "Call tree
 
 def _functions(console: Console, title: str, rows: Sequence[FunctionTime]) -> None:
     is_work = all(row.kind == "gpu_work" for row in rows)
-    names = told_apart(row.name for row in rows)
+    names = _names(rows)
     section(
         console,
         title,
@@ -64,7 +69,7 @@ def _functions(console: Console, title: str, rows: Sequence[FunctionTime]) -> No
         ],
         (
             [
-                _name(row.kind, row.name) if row.kind in ("range", "program") else name,
+                names[row.name],
                 "" if is_work else _KINDS.get(row.kind, ""),
                 f"{row.calls:,}" if row.calls else "-",
                 duration(row.total_us),
@@ -73,7 +78,7 @@ def _functions(console: Console, title: str, rows: Sequence[FunctionTime]) -> No
                 _on_rank(row.least_us, row.least_rank),
                 _on_rank(row.most_us, row.most_rank),
             ]
-            for name, row in zip(names, rows, strict=True)
+            for row in rows
         ),
         spare=["Kind", "Least (rank)", *["Total"] * (not is_work)],
     )
@@ -83,9 +88,37 @@ def _are_samples(rows: Sequence[CallRow | FunctionTime]) -> bool:
     return any(row.kind == "sample" for row in rows)
 
 
-def _name(kind: CallKind, name: str) -> str:
-    """A range's name is its author's own words, and no symbol."""
-    return cut(name, NAME_WIDTH) if kind in ("range", "program") else short_name(name)
+def _names(rows: Sequence[CallRow | FunctionTime]) -> dict[str, str]:
+    """Short names, numbered where overloads would look the same."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for name, kind in {row.name: row.kind for row in rows}.items():
+        if kind == "gpu_work":
+            alike[short_name(name)].append(name)
+        else:
+            alike[cut(name if kind == "range" else _function(name), NAME_WIDTH)].append(name)
+    return {
+        name: short + f" ({number})" * (number > 1)
+        for short, names in alike.items()
+        for number, name in enumerate(sorted(names), 1)
+    }
+
+
+def _function(name: str) -> str:
+    """A C++ name without its parameters, and if it is long, its templates' arguments and type."""
+    if "::" not in name and not re.search(r"\S\(", name):
+        return name
+    whole, bare, opened = "", "", list[str]()
+    for token in _TOKEN.findall(_NOISE.sub("", name)):
+        if token in "<(":
+            bare += "<…>" * (token == "<" and not opened)
+            opened.append(token)
+        whole += token * (opened[:1] != ["("])
+        bare += token * (not opened)
+        if token in ">)" and opened:
+            opened.pop()
+    if len(whole) > NAME_WIDTH:
+        whole = re.sub(r"^.*(?<!operator) (?=\w)", "", bare)
+    return whole if len(whole) <= NAME_WIDTH else "…" + whole[1 - NAME_WIDTH :]
 
 
 def _indent(depth: int) -> str:

@@ -51,14 +51,14 @@ class Graft:
         rows, children = self._rows, defaultdict(list)
         for node in sorted(range(len(rows)), key=lambda n: (rows[n].thread, self._first[n])):
             children[self._above[node]].append(node)
-        found, unsure = [], []
+        found, lacking = [], []
         stack = [(node, 0) for node in reversed(children[NONE])]
         while stack:
             node, depth = stack.pop()
             found.append(structs.replace(rows[node], depth=depth))
-            unsure.append(node in self._lacking or rows[node].kind == "range")
+            lacking.append(node in self._lacking)
             stack += [(child, depth + 1) for child in reversed(children[node])]
-        return _settled(found, np.array(unsure, bool))
+        return _settled(found, np.array(lacking, bool))
 
     def _add_host(self, tree: Sequence[CallRow]) -> None:
         events, path = self._events, self._path
@@ -187,22 +187,26 @@ def _depths(parent: Ints) -> Ints:
     return depth
 
 
-def _settled(rows: list[CallRow], unsure: Mask) -> list[CallRow]:
+def _settled(rows: list[CallRow], lacking: Mask) -> list[CallRow]:
     """No self time below 0, and the same sum.
 
     Where the timeline lacks calls, time is counted twice: in those calls, and in the ranges round
-    them or the GPU calls inside. What shows as their caller's debt is taken back from these.
+    them or the GPU calls inside. What shows as their caller's debt is taken back from the ranges,
+    and then from the rows that are `lacking` calls.
     """
     own = np.array([*(row.self_us for row in rows), 0.0])
+    is_range = np.array([row.kind == "range" for row in rows], bool)
     stops, above = list(range(1, len(rows) + 2)), callers(rows)
     for place in reversed(range(len(rows))):
         stops[above[place]] = max(stops[above[place]], stops[place])
         if (debt := -own[place]) > _ROUNDING_US:
             inside = slice(place + 1, stops[place])
-            held = own[inside] * unsure[inside]
-            paid = min(debt, held.sum())
-            own[inside] -= held * (paid / held.sum() if paid else 0)
-            own[above[place]] -= debt - paid
+            for payers in (is_range, lacking):
+                held = own[inside] * payers[inside]
+                if paid := min(debt, held.sum()):
+                    own[inside] -= held * (paid / held.sum())
+                    debt -= paid
+            own[above[place]] -= debt
         own[place] = max(own[place], 0)
     return [
         structs.replace(row, self_us=max(time, 0.0))

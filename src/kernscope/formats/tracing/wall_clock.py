@@ -23,8 +23,15 @@ _WORDS = (0, 3, 4)
 _WIDEST_LABEL = 240
 _METRICS: dict[CallKind, str] = {"gpu_work": "roctracer", "sample": "sampling_wall_clock"}
 _MICROSECONDS = {
-    "psec": 1e-6, "nsec": 1e-3, "usec": 1.0, "msec": 1e3, "csec": 1e4, "dsec": 1e5,
-    "sec": 1e6, "min": 6e7, "hr": 3.6e9,
+    "psec": 1e-6,
+    "nsec": 1e-3,
+    "usec": 1.0,
+    "msec": 1e3,
+    "csec": 1e4,
+    "dsec": 1e5,
+    "sec": 1e6,
+    "min": 6e7,
+    "hr": 3.6e9,
 }
 _HEADER = re.compile(r"^[ \t]*\|[ \t]*LABEL[ \t]*\|.*\|", re.MULTILINE)
 _JSON = re.compile(r'\s*\{\s*"[\w-]+"\s*:\s*\{\s*"(?:\w*wall_clock|roctracer)"\s*:\s*\{')
