@@ -3,8 +3,6 @@
 import logging
 import math
 import os
-import shlex
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -22,7 +20,7 @@ from kernscope.model.device import Device
 from kernscope.model.errors import MachineError, UsageError, suggest
 from kernscope.model.profile import Gpu, Metric, ProfileResult
 from kernscope.model.workload import Workload
-from kernscope.process import children, files
+from kernscope.process import children, files, programs
 
 _log = logging.getLogger("kernscope")
 _REPLAYS = ("application", "kernel")
@@ -59,7 +57,7 @@ def profile(
     `output` gets Metrix's JSON or CSV. The workload is saved in `workloads/NAME/<gpu>/`, or in
     `workload_dir`. `roof_only` collects only what a roofline needs, and draws it.
     """
-    argv = _words(command, cwd, env or {})
+    argv = programs.words("profile", command, cwd, env or {})
     named = _listed(metrics, split=True)
     kernels, dispatches = _listed(kernel), _listed(dispatch)
     _check_choice(
@@ -197,33 +195,6 @@ def with_roofs(workload: Workload, device: Device) -> Workload:
     except MachineError as error:
         warning = f"the roofs are the data sheet's, not measured: {error}"
         return structs.replace(workload, warnings=(*workload.warnings, warning))
-
-
-def _words(
-    command: str | Sequence[str], cwd: str | os.PathLike[str] | None, env: Mapping[str, str]
-) -> tuple[str, ...]:
-    try:
-        words = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))
-    except ValueError as error:
-        raise UsageError(f"cannot split the command ({error}); close its quotes") from None
-    if not words:
-        raise UsageError("no program to profile; name one, as in `kernscope profile ./app`")
-    if cwd and not Path(cwd).is_dir():
-        raise UsageError(f"cwd: {cwd} is no folder; check the path")
-    path = Path(cwd or "", words[0])
-    found = shutil.which(
-        str(path.absolute()) if os.sep in words[0] else words[0],
-        path=children.environment(env)["PATH"],
-    )
-    if not found:
-        if path.suffix == ".py" and path.is_file():
-            remedy = f"write `kernscope profile -- python {shlex.join(words)}`"
-        elif path.is_file():
-            remedy = f"write ./{words[0]}" if os.access(path, os.X_OK) else "make it executable"
-        else:
-            remedy = files.missing_file(path)
-        raise UsageError(f"cannot run {words[0]}; {remedy}")
-    return tuple(words)
 
 
 def _listed(given: int | str | Sequence[int | str] | None, *, split: bool = False) -> list[str]:

@@ -81,11 +81,15 @@ def _records(path: Path) -> list[tuple[int, int, int | None, Span]]:
     return records
 
 
+def copy_name(direction: int) -> str:
+    return f"Memcpy {_COPY_KINDS.get(direction, 'array')}"
+
+
 def _identify(word: str, detail: int, names: dict[int, str]) -> tuple[SpanKind, str]:
     if word == "kernel":
         return "kernel", names[detail]
     if word == "copy":
-        return "copy", f"Memcpy {_COPY_KINDS.get(detail, 'array')}"
+        return "copy", copy_name(detail)
     if word == "fill":
         return "fill", "Memset"
     raise ValueError(word)

@@ -1,7 +1,9 @@
 """What mpirun, srun and their like tell the processes that they start."""
 
+import contextlib
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 # The variables that hold a rank and the number of ranks, the innermost launcher's first. A batch
@@ -18,6 +20,10 @@ PROGRAMS = (
     *("mpirun", "mpiexec", "orterun", "orted", "prterun", "prte", "prted"),
     *("hydra_pmi_proxy", "hydra_bstrap_proxy", "mpirun_rsh", "mpispawn", "srun"),
 )
+_LAUNCH_VARIABLES = (
+    *("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "PMI_JOBID", "I_MPI_HYDRA_UUID"),
+    *("OMPI_MCA_orte_precondition_transports", "TORCHELASTIC_RUN_ID"),
+)
 
 
 class Place(NamedTuple):
@@ -31,3 +37,20 @@ def place(environ: Mapping[str, str] = os.environ) -> Place | None:
         if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
             return Place(int(rank), int(size))
     return None
+
+
+def launch_name(environ: Mapping[str, str] = os.environ) -> str:
+    """What the ranks of one launch share, and others do not. Empty if the launcher gives none."""
+    return " ".join(filter(None, [*map(environ.get, _LAUNCH_VARIABLES), _hydra_port()]))
+
+
+def _hydra_port() -> str:
+    """MPICH's launcher names a launch only to its proxy, which is one of our ancestors."""
+    pid = os.getppid()
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        while pid > 1:
+            words = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
+            if "--control-port" in words:
+                return words[words.index("--control-port") + 1]
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return ""

@@ -116,7 +116,10 @@ const char *client_start(const char *library, const int *kinds) {
     snprintf(problem, sizeof problem, "%s is not from CUDA 11.1 to 13", library);
     return problem;
   }
-  if (!*kinds) return NULL;
+  return *kinds ? client_enable(kinds) : NULL;
+}
+
+const char *client_enable(const int *kinds) {
   if (failed(cupti.ActivityRegisterCallbacks(buffer_requested, buffer_completed),
              "cuptiActivityRegisterCallbacks"))
     return problem;

@@ -1,4 +1,4 @@
-/* What both collectors need of CUPTI: loading it, and receiving its activity records. */
+/* What the collectors need of CUPTI: loading it, and receiving its activity records. */
 #pragma once
 #include <stddef.h>
 
@@ -15,6 +15,8 @@ void unlock_records(void);
 
 /* Loads libcupti and enables the kinds of record, which end with 0. Gives NULL, or the problem. */
 const char *client_start(const char *library, const int *kinds);
+/* Enables them later, after a start with none. */
+const char *client_enable(const int *kinds);
 /* The libcupti for a program that we were injected into. */
 const char *injected_library(void);
 void *cupti_function(const char *name);

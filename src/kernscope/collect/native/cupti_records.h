@@ -12,6 +12,7 @@ enum {
   KIND_MEMSET = 2,
   KIND_SERIAL_KERNEL = 3,
   KIND_DRIVER = 4,
+  KIND_RUNTIME = 5,
   KIND_DEVICE = 8,
   KIND_CONCURRENT_KERNEL = 10,
   KIND_CONTEXT = 11,
@@ -70,3 +71,9 @@ typedef struct {
   uint64_t bytes, start, end;
   uint32_t deviceId, contextId, streamId, correlationId;
 } MemsetRecord;
+
+typedef struct {
+  uint32_t kind, callbackId;
+  uint64_t start, end;
+  uint32_t processId, threadId, correlationId;
+} CallRecord;

@@ -23,7 +23,7 @@ COLUMNS = {
     "arguments": "i",
 }
 # Other profilers' events get torch's categories, so that --categories means the same for all.
-_CATEGORIES = {
+CATEGORIES = {
     Kind.KERNEL: "kernel",
     Kind.COPY: "gpu_memcpy",
     Kind.FILL: "gpu_memset",
@@ -107,7 +107,7 @@ class Builder:
         """`fields` are the Timeline's others, from `source` and `format` on."""
         return Timeline(
             events=self._columns.events(),
-            categories=[_CATEGORIES[kind] for kind in Kind],
+            categories=[CATEGORIES[kind] for kind in Kind],
             names=list(self._names),
             lanes=list(self._lanes),
             arguments=list(self._arguments),

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernscope.formats.tracing.records import Records, Stream, Table
 from kernscope.model.call_tree import CallRow
-from kernscope.model.timeline import Ints, looked_up
+from kernscope.model.timeline import Ints, Mask, looked_up
 
 _PATH = np.dtype(
     [
@@ -30,7 +30,7 @@ class Slices(NamedTuple):
     thread: Ints
     start: Ints
     end: Ints
-    is_function: Ints
+    is_function: Mask
 
 
 class Calls:

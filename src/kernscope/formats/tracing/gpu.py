@@ -1,0 +1,99 @@
+"""NVIDIA's events and NVTX's ranges (collect/tracing/native/gpu_tracer.c and ranges.c)."""
+
+import numpy as np
+
+from kernscope.formats import cupti_log
+from kernscope.formats.tracing.blocks import Blocks, distinct
+from kernscope.formats.tracing.records import Records, Stream
+from kernscope.model.timeline import Arguments, Chip, Ints, Kind, Lane
+
+_CALL = np.dtype(
+    [("name", "<u4"), ("thread", "<u4"), ("start", "<i8"), ("end", "<i8"), ("link", "<i8")]
+)
+_WORK = np.dtype(
+    [
+        *(("kind", "<u4"), ("name", "<u4"), ("start", "<i8"), ("end", "<i8"), ("bytes", "<i8")),
+        *((name, "<u4") for name in ("device", "stream", "link", "unused")),
+        ("shape", "<u4", 6),
+    ]
+)
+_DEVICE = np.dtype(
+    [
+        *((name, "<u4") for name in ("name", "id", "major", "minor", "units", "khz")),
+        ("memory", "<u8"),
+    ]
+)
+_RANGE = np.dtype([("start", "<i8"), ("name", "<i8"), ("end", "<i8")])
+_KERNEL, _COPY, _FILL = 1, 2, 3
+
+
+def add_calls(records: Records, blocks: Blocks) -> None:
+    calls = records.table(Stream.GPU_CALLS, _CALL)[0]
+    blocks.add(
+        Kind.CALL,
+        blocks.named(calls["name"], records.names.__getitem__),
+        blocks.on_threads(records.pid, calls["thread"]),
+        calls["start"],
+        calls["end"],
+        link=calls["link"],
+    )
+
+
+def add_work(records: Records, blocks: Blocks) -> None:
+    table = records.table(Stream.GPU_WORK, _WORK)[0]
+    for code, kind, name in (
+        (_KERNEL, Kind.KERNEL, lambda number: cupti_log.demangle(records.names[number])),
+        (_COPY, Kind.COPY, cupti_log.copy_name),
+        (_FILL, Kind.FILL, lambda _: "Memset"),
+    ):
+        work = table[table["kind"] == code]
+        streams, lane = distinct(np.stack([work["device"], work["stream"]], axis=1))
+        sizes, size = distinct(work["shape"] if code == _KERNEL else work["bytes"][:, None])
+        arguments = (
+            Arguments(grid=tuple(each[:3]), block=tuple(each[3:]))
+            if code == _KERNEL
+            else Arguments(bytes=each[0])
+            for each in sizes
+        )
+        blocks.add(
+            kind,
+            blocks.named(work["name"], name),
+            blocks.lanes.of(Lane(*each) for each in streams)[lane],
+            work["start"],
+            work["end"],
+            link=work["link"],
+            arguments=blocks.arguments.of(arguments)[size],
+        )
+
+
+def add_ranges(records: Records, blocks: Blocks, end: int) -> None:
+    """Those that were still open end at `end`."""
+    ranges, threads = records.table(Stream.RANGES, _RANGE)
+    blocks.add(
+        Kind.ANNOTATION,
+        blocks.named(ranges["name"], records.names.__getitem__),
+        blocks.on_threads(records.pid, threads),
+        ranges["start"],
+        np.where(ranges["end"], ranges["end"], end),
+    )
+
+
+def range_times(records: Records) -> Ints:
+    ranges = records.table(Stream.RANGES, _RANGE)[0]
+    times: Ints = np.maximum(ranges["start"], ranges["end"])
+    return times
+
+
+def chips(records: Records) -> dict[int | str, Chip]:
+    return {
+        number: Chip(
+            name=records.names[name],
+            architecture=f"sm_{major}{minor}",
+            units=units,
+            memory_bytes=memory,
+            clock_mhz=khz / 1e3,
+        )
+        for name, number, major, minor, units, khz, memory in records.table(
+            Stream.DEVICES, _DEVICE
+        )[0].tolist()
+    }

@@ -1,0 +1,80 @@
+"""The folder of a traced launch. All else in it is made from the folder `records` inside."""
+
+import re
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from kernscope.formats import documents
+from kernscope.model.errors import UsageError
+from kernscope.model.trace_settings import TraceSettings
+from kernscope.process import files
+
+RECORDS = "records"
+_VERSION = 1
+_MANIFESTS = "run-*.json"
+_NUMBERED = re.compile(rf"{RECORDS}(?:_(\d+))?")
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    """One `kernscope trace`: a rank's, or the whole program's. Times are its host's CLOCK_BOOTTIME.
+
+    Until `status` is set, `end` is when the program was last seen running. A status below 0 is the
+    signal that killed it. `written` says that its own files are.
+    """
+
+    format_version: int = _VERSION
+    command: tuple[str, ...]
+    settings: TraceSettings
+    host: str
+    rank: int | None
+    world_size: int | None
+    wall_ns: int
+    pid: int
+    start: int
+    end: int
+    status: int | None = None
+    written: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def vendor_folder(records: Path, rank: int | None) -> Path:
+    return records / f"vendor-{rank or 0}"
+
+
+def write(records: Path, manifest: Manifest) -> None:
+    name = _MANIFESTS.replace("*", str(manifest.rank or 0))
+    files.write_whole(records / name, documents.encode(manifest))
+
+
+def read(records: Path) -> tuple[list[Manifest], list[str]]:
+    """By rank, and what was wrong with those that are left out."""
+    manifests, errors = [], []
+    for path in records.glob(_MANIFESTS):
+        try:
+            data = path.read_bytes()
+            if (version := msgspec.json.decode(data, type=_Versioned).format_version) > _VERSION:
+                raise UsageError(f"{path} has format version {version}; use a newer kernscope")
+            manifests.append(msgspec.json.decode(data, type=Manifest))
+        except (OSError, ValueError) as error:
+            errors.append(f"cannot read {path} ({error}): skipped")
+    return sorted(manifests, key=lambda manifest: manifest.rank or 0), errors
+
+
+def find(path: Path) -> Path | None:
+    """The records that a path stands for: its own, its latest run's, or those that it is among."""
+    for folder in (path, path / "latest"):
+        numbers = {
+            int(match[1] or 1): inner
+            for inner in folder.glob(f"{RECORDS}*")
+            if (match := _NUMBERED.fullmatch(inner.name)) and any(inner.glob(_MANIFESTS))
+        }
+        if numbers:
+            return numbers[max(numbers)].resolve()
+    is_records = _NUMBERED.fullmatch(path.name) and any(path.glob(_MANIFESTS))
+    return path.resolve() if is_records else None
