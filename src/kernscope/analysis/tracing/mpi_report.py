@@ -1,0 +1,202 @@
+"""Each rank's time in and outside MPI, the totals, and what they leave in doubt."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kernscope.analysis.tracing.clocks import Clock
+from kernscope.analysis.tracing.mpi_matching import Collectives, Messages
+from kernscope.analysis.tracing.mpi_waits import Reason, Waits, stragglers
+from kernscope.model.call_tree import CallRow
+from kernscope.model.mpi import (
+    FINALIZE,
+    INIT,
+    UNKNOWN_KEY,
+    MpiCall,
+    MpiLog,
+    MpiRank,
+    MpiReport,
+    Role,
+    Traffic,
+)
+from kernscope.model.recording import Process
+
+_LISTED = 6
+
+
+class Rank(NamedTuple):
+    """`place` is among all the processes."""
+
+    number: int
+    place: int
+    process: Process
+    log: MpiLog
+
+    def calls(self) -> list[CallRow]:
+        return [row for row in self.process.tree if row.kind == "mpi"]
+
+    def time_by_thread(self) -> dict[int, float]:
+        """Microseconds in MPI by the thread's id, without starting and ending it."""
+        ids = list(self.process.threads)
+        times: dict[int, float] = defaultdict(float)
+        for row in self.calls():
+            if row.name not in (*INIT, FINALIZE):
+                times[ids[row.thread]] += row.total_us
+        return times
+
+    def main_thread(self) -> int:
+        times = self.time_by_thread()
+        return max(times, key=times.__getitem__, default=self.process.pid)
+
+    def time_in(self, *names: str) -> int:
+        return round(1e3 * sum(row.total_us for row in self.calls() if row.name in names))
+
+    def span(self) -> tuple[int, int]:
+        """From the end of MPI_Init to the start of MPI_Finalize."""
+        timeline, process = self.log.timeline, self.process
+
+        def rows(*names: str) -> list[int]:
+            wanted = [number for number, name in enumerate(timeline.names) if name in names]
+            return list(np.flatnonzero(np.isin(timeline.events.name, wanted)))
+
+        init, finalize = timeline.events.end[rows(*INIT)], timeline.events.start[rows(FINALIZE)]
+        start = int(init[0]) if len(init) else process.start + self.time_in(*INIT)
+        end = int(finalize[0]) if len(finalize) else process.end - self.time_in(FINALIZE)
+        return start, max(start, end)
+
+
+def summarize(
+    ranks: Sequence[Rank],
+    messages: Messages,
+    collectives: Collectives,
+    waits: Waits,
+    clocks: Mapping[str, Clock],
+) -> MpiReport:
+    world_size = max(rank.process.world_size or rank.number + 1 for rank in ranks)
+    starts, ends = np.array([rank.span() for rank in ranks]).T
+    rows = list(_rows(ranks, waits, starts.tolist(), ends.tolist()))
+    outside = np.array([round(1e3 * row.outside_us) for row in rows])
+    obstacles = list(_obstacles(ranks, world_size))
+    late = [] if obstacles else stragglers(waits, outside, starts, ends - starts)
+    comparable = len(ranks) > 1 and outside.any()
+    return MpiReport(
+        world_size=world_size,
+        ranks=rows,
+        imbalance=float(outside.max() / outside.mean() - 1) if comparable else None,
+        stragglers=[ranks[place].number for place in late],
+        calls=_calls(ranks),
+        traffic=[
+            Traffic(source=rank.number, target=target, messages=count, bytes=size)
+            for rank in ranks
+            for target, (count, size) in sorted(rank.log.sent.items())
+        ],
+        matched_messages=int(messages.delivered.sum()),
+        matched_collectives=int(collectives.whole.sum()),
+        clocks=[clock.summary(host) for host, clock in clocks.items()],
+        warnings=[
+            *(f"{obstacle}, and no rank is named as a straggler" for obstacle in obstacles),
+            *_gaps(ranks, messages, collectives, explained=bool(obstacles)),
+        ],
+    )
+
+
+def _rows(
+    ranks: Sequence[Rank], waits: Waits, starts: list[int], ends: list[int]
+) -> Iterator[MpiRank]:
+    caused = np.bincount(waits.cause, waits.length, len(ranks))
+    edges = np.searchsorted(np.sort(waits.owner), np.arange(1, len(ranks)))
+    for place, rows in enumerate(np.split(np.argsort(waits.owner, kind="stable"), edges)):
+        rank, own, length = ranks[place], waits.take(rows), ends[place] - starts[place]
+        reasons = np.bincount(own.reason, own.length, len(Reason)) / 1e3
+        causes = np.bincount(own.cause, own.length)
+        in_calls = 1e3 * max(rank.time_by_thread().values(), default=0)
+        inside = min(in_calls + rank.log.spin_ns, length)
+        finalize = rank.time_in(FINALIZE)
+        at_finalize = min(int(own.length[own.end > ends[place]].sum()), finalize)
+        yield MpiRank(
+            rank=rank.number,
+            host=rank.process.host,
+            outside_us=(length - inside) / 1e3,
+            mpi_us=(inside + at_finalize) / 1e3,
+            late_sender_us=float(reasons[Reason.LATE_SENDER]),
+            late_receiver_us=float(reasons[Reason.LATE_RECEIVER]),
+            collective_wait_us=float(reasons[Reason.COLLECTIVE]),
+            waited_for=ranks[int(causes.argmax())].number if len(causes) else None,
+            caused_us=float(caused[place]) / 1e3,
+            init_us=rank.time_in(*INIT) / 1e3,
+            finalize_us=(finalize - at_finalize) / 1e3,
+        )
+
+
+def _calls(ranks: Sequence[Rank]) -> list[MpiCall]:
+    by_name: dict[str, list[CallRow]] = defaultdict(list)
+    sizes: Counter[str] = Counter()
+    for rank in ranks:
+        sizes.update(rank.log.bytes_by_call)
+        for row in rank.calls():
+            by_name[row.name].append(row)
+    calls = (
+        MpiCall(
+            name=name,
+            calls=sum(row.calls for row in rows),
+            total_us=sum(row.total_us for row in rows),
+            max_us=max(row.max_us for row in rows),
+            bytes=sizes[name] or None,
+        )
+        for name, rows in by_name.items()
+    )
+    return sorted(calls, key=lambda call: -call.total_us)
+
+
+def _obstacles(ranks: Sequence[Rank], world_size: int) -> Iterator[str]:
+    """What keeps the ranks from being compared."""
+    seen = Counter(rank.number for rank in ranks)
+    if twice := [number for number, count in seen.items() if count > 1]:
+        yield (
+            f"there are several of {_named(twice)}, from different launches; trace each launch "
+            "alone. No messages were matched"
+        )
+    if len(seen) < world_size:
+        yield (
+            f"MPI was recorded on only {len(seen):,} of {world_size:,} ranks: waiting for the "
+            "others is not counted"
+        )
+    if threaded := [rank.number for rank in ranks if len(rank.time_by_thread()) > 1]:
+        yield (
+            f"several threads of {_named(threaded)} called MPI: a rank's times are those of its "
+            "thread that was longest in MPI"
+        )
+
+
+def _gaps(
+    ranks: Sequence[Rank], messages: Messages, collectives: Collectives, explained: bool
+) -> Iterator[str]:
+    if unfinished := [rank.number for rank in ranks if not rank.log.finalized]:
+        yield (
+            f"{_named(unfinished)} ended before MPI_Finalize returned: a call that was under way "
+            "then is not counted as waiting"
+        )
+    if full := [rank for rank in ranks if rank.log.dropped]:
+        yield (
+            f"{sum(rank.log.dropped for rank in full):,} MPI records of "
+            f"{_named([rank.number for rank in full])} found no room, so waiting times are too "
+            "low; shorten the trace with --duration"
+        )
+    parts = messages.pool.parts
+    if explained or unfinished or full or any(rank.log.windowed for rank in ranks):
+        lone = sum(int((p.key == UNKNOWN_KEY).sum()) for p in (parts, collectives.pool.parts))
+    else:
+        lone = int((~parts.having(Role.PEEKS)).sum() - 2 * messages.delivered.sum())
+        lone += len(collectives.pool.parts) - int(collectives.whole[collectives.group].sum())
+    if lone:
+        yield (
+            f"{lone:,} of the sends, receives and collectives could not be matched with another "
+            "rank's, so waiting in them is not counted"
+        )
+
+
+def _named(numbers: Sequence[int]) -> str:
+    more = f" and {len(numbers) - _LISTED:,} more" if len(numbers) > _LISTED else ""
+    return f"rank{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_LISTED]))}{more}"

@@ -1,0 +1,63 @@
+/* Writes the records of MPI calls. */
+#include "mpi_tracer.h"
+
+/* Polls this close are a loop that does nothing else, so the time between them is MPI's too. */
+enum { SPIN_GAP_NS = 2000, LONG_POLL_NS = 100000 };
+
+typedef struct {
+  uint64_t name_and_destination, messages, bytes, spin_ns;
+} Total;
+
+static KERNSCOPE_THREAD_LOCAL uint64_t last_poll_end, polled_ns;
+
+static Total *total_of(uint32_t name, int destination) {
+  static Map totals;
+  uint64_t key = (uint64_t)(uint32_t)destination << 32 | name, *kept = map_add(&totals, key);
+  if (!kept) return NULL;
+  if (!*kept && (*kept = (uintptr_t)kernscope_reserve(STREAM_COMMUNICATORS, sizeof(Total))))
+    kernscope_commit((void *)*kept, key);
+  return (Total *)*kept;
+}
+
+void add_bytes(uint32_t name, int destination, int64_t bytes) {
+  Total *total = total_of(name, destination);
+  if (total) total->messages++, total->bytes += bytes;
+}
+
+/* Of a row of polls in vain only the first goes on the timeline, and any that took long. */
+void log_call(Invocation *call, int is_poll, int in_vain) {
+  Call time = call->time;
+  int follows = is_poll && last_poll_end && time.end;
+  uint64_t waited = time.end - time.start + (follows ? polled_ns : 0);
+  if (follows && time.start - last_poll_end < SPIN_GAP_NS) {
+    Total *total = total_of(call->name, NO_RANK);
+    if (total) total->spin_ns += time.start - last_poll_end;
+    waited += time.start - last_poll_end;
+  }
+  call->wait_start = time.end - waited;
+  last_poll_end = in_vain ? time.end : 0;
+  polled_ns = waited;
+  if (!time.end || time.routine || (in_vain && follows && time.end - time.start < LONG_POLL_NS))
+    return;
+  if ((call->record = kernscope_reserve(STREAM_MPI_CALLS, sizeof(CallRecord)))) {
+    *call->record = (CallRecord){0, time.end, -1, call->name, NO_RANK, -1, 0};
+    kernscope_commit(call->record, time.start);
+  }
+}
+
+void describe(CallRecord *record, int64_t bytes, int peer, int tag) {
+  if (record) record->bytes = bytes, record->peer = peer, record->tag = tag;
+}
+
+Part *log_part(int stream, uint64_t key, uint64_t posted, uint32_t number, int role) {
+  Part *part = kernscope_reserve(stream, sizeof *part);
+  if (part) {
+    *part = (Part){0, posted, 0, 0, number, role};
+    kernscope_commit(part, key);
+  }
+  return part;
+}
+
+void end_part(Part *part, const Invocation *call) {
+  if (part) part->wait_start = call->wait_start, part->wait_end = call->time.end;
+}
