@@ -1,9 +1,11 @@
 """`kernscope.listing`, which is `kernscope list`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Literal
 
 from kernscope.analysis.counters.catalog import METRICS
+from kernscope.api.listing_settings import list_settings
 from kernscope.api.listing_sheets import Sheets, profiles, vendor_of
 from kernscope.hardware import devices
 from kernscope.hardware.peak_table import cards
@@ -11,22 +13,46 @@ from kernscope.model.errors import UsageError, suggest
 from kernscope.model.listing import Architecture, Listing
 from kernscope.model.profile import Metric
 
-_LISTS = ("metrics", "profiles", "devices", "counters")
+_LISTS = ("metrics", "profiles", "devices", "counters", "settings")
 
 
 def listing(
-    what: Literal["metrics", "profiles", "devices", "counters"],
+    what: Literal["metrics", "profiles", "devices", "counters", "settings"],
     *,
     category: str | None = None,
     arch: str | None = None,
+    categories: Sequence[str] = (),
+    everything: bool = False,
+    config: str | Path | None = None,
+    generate: str | Path | None = None,
+    force: bool = False,
 ) -> Listing:
-    """List what `profile` can measure, and on what. It needs no device.
+    """List what `profile` can measure, and on what, or the settings of `trace`. It needs no device.
 
     `category` narrows metrics and counters. `arch` is an architecture, a vendor or a device's name;
     with it, the metrics include that vendor's own.
+
+    The rest are for settings. `categories` narrows them, `everything` adds the counters that
+    `trace` knows on any vendor, and `config` replaces the usual files. `generate` is a file to
+    write them to, which replaces another only with `force`.
     """
     if what not in _LISTS:
         raise UsageError(f"there is no list of '{what}'; {suggest(what, _LISTS)}")
+    if force and generate is None:
+        raise UsageError("--force lets -G replace a file; add -G FILE, or leave it out")
+    if what == "settings":
+        if arch is not None:
+            raise UsageError("--arch: the settings are the same on every device; leave it out")
+        named = [categories] if isinstance(categories, str) else categories
+        return list_settings(
+            " ".join([*named, category or ""]).replace(",", " ").split(),
+            everything=everything,
+            config=None if config is None else Path(config).expanduser(),
+            generate=None if generate is None else Path(generate).expanduser(),
+            force=force,
+        )
+    if categories or everything or generate is not None:
+        raise UsageError(f"--categories, --all and -G are for settings, and not {what}")
     if category is not None and what in ("profiles", "devices"):
         raise UsageError(f"--category is for metrics and counters, and not {what}; leave it out")
     if what == "profiles":

@@ -18,7 +18,7 @@ _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warning": NOTICE, "err
 def run(arguments: Namespace) -> int:
     if arguments.command == "profile":
         return _profile(arguments)
-    from kernscope.present.listing import show_listing
+    from kernscope.present.listing import show_listing, show_settings
 
     if arguments.command == "list":
         result = call(kernscope.listing, arguments, arguments.what)
@@ -26,7 +26,12 @@ def run(arguments: Namespace) -> int:
     else:
         result, full = call(kernscope.info, arguments, arguments.what, arguments.name), True
     document = functools.partial(documents.of_record, arguments.command)
-    show(arguments.json, result, document, functools.partial(show_listing, full=full))
+    shown = functools.partial(show_listing, full=full)
+    if arguments.what == "settings":
+        described = arguments.description or arguments.everything
+        shown = functools.partial(show_settings, brief=arguments.brief, described=described)
+    show(arguments.json, result, document, shown)
+    warn(result.warnings)
     return 0
 
 

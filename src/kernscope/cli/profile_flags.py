@@ -142,9 +142,23 @@ def selections(arguments: argparse.Namespace) -> list[argparse.Namespace]:
 
 def listing(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("what", choices=("metrics", "profiles", "devices", "counters"))
+    add("what", choices=("metrics", "profiles", "devices", "counters", "settings"))
     add("-c", "--category", help="only the metrics of this category, or their counters")
     _architecture_flag(add)
+    add = parser.add_argument_group("the settings of `trace`").add_argument
+    add(
+        "--categories",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="X",
+        help="only these, as in sampling, io or hardware_counters",
+    )
+    add("-b", "--brief", action="store_true", help="the keys without their values")
+    add("-d", "--description", action="store_true", help="say what each is for")
+    add("--all", dest="everything", action="store_true", help="with descriptions and the counters")
+    add("-G", "--generate-config", dest="generate", metavar="FILE", help="write them to a file")
+    add("--force", action="store_true", help="let -G replace a file")
 
 
 def info(parser: argparse.ArgumentParser) -> None:

@@ -58,10 +58,39 @@ class CounterInfo(Struct, frozen=True, kw_only=True):
     description: str | None = None
 
 
+class SettingInfo(Struct, frozen=True, kw_only=True):
+    """A setting of `trace`. `source` says where its value was set, and is None for the default."""
+
+    key: str
+    value: bool | float | str | tuple[str, ...]
+    default: bool | float | str | tuple[str, ...]
+    source: str | None
+    type: str
+    categories: tuple[str, ...]
+    description: str
+    formerly: str | None
+
+
+class TraceCounter(Struct, frozen=True, kw_only=True):
+    """A counter that `trace` knows by one name on all these `vendors`."""
+
+    name: str
+    unit: str
+    description: str
+    vendors: tuple[str, ...]
+
+
 class Listing(Struct, frozen=True, kw_only=True):
-    """What was asked for. A profile or a counter from `info` comes with its `metrics`."""
+    """What was asked for. A profile or a counter from `info` comes with its `metrics`.
+
+    `written` is the file of settings, if one was asked for.
+    """
 
     metrics: tuple[MetricInfo, ...] = ()
     profiles: tuple[ProfileInfo, ...] = ()
     devices: tuple[Architecture, ...] = ()
     counters: tuple[CounterInfo, ...] = ()
+    settings: tuple[SettingInfo, ...] = ()
+    trace_counters: tuple[TraceCounter, ...] = ()
+    written: str | None = None
+    warnings: tuple[str, ...] = ()

@@ -1,12 +1,16 @@
 """What `list` and `info` show."""
 
 import re
+import shlex
 from collections.abc import Collection, Sequence
 
 from rich.console import Console
 
 from kernscope.analysis.counters.catalog import METRICS
-from kernscope.model.listing import CounterInfo, Formula, Listing, MetricInfo
+from kernscope.formats.tracing.settings_file import INCLUDE
+from kernscope.formats.tracing.settings_table import PREFIX
+from kernscope.formats.tracing.settings_values import spelt
+from kernscope.model.listing import CounterInfo, Formula, Listing, MetricInfo, SettingInfo
 from kernscope.present.profile_page import Page, by_heading, listed
 
 _MOST_USERS = 3
@@ -39,6 +43,39 @@ def show_listing(console: Console, listing: Listing, full: bool) -> None:
     elif listing.metrics:
         _table(page, listing.metrics)
     page.show(console)
+
+
+def show_settings(console: Console, listing: Listing, brief: bool, described: bool) -> None:
+    """A `brief` list has no values. A file that was written is named in place of the list."""
+    page = Page(console.width)
+    if listing.written:
+        page.line(f"Wrote {listing.written}. To use it:")
+        page.line(f"  export {PREFIX}{INCLUDE}={shlex.quote(listing.written)}")
+    else:
+        width = max(len(setting.key) for setting in listing.settings)
+        for setting in listing.settings:
+            _setting(page, setting, width, brief, described)
+        if listing.trace_counters:
+            page.title(f"Counters for {PREFIX}ROCM_EVENTS")
+        for counter in listing.trace_counters:
+            where = f" ({counter.unit}): {', '.join(counter.vendors)}"
+            page.line(counter.name if brief else counter.name + where)
+            if described:
+                page.prose(counter.description, 4, "dim")
+    page.show(console)
+
+
+def _setting(page: Page, setting: SettingInfo, width: int, brief: bool, described: bool) -> None:
+    source = f"  # from {setting.source}" if setting.source else ""
+    line = f"{setting.key:{width}} = {spelt(setting.value)}{source}"
+    page.line(setting.key if brief else line, "green" if setting.source else "")
+    if described:
+        page.prose(setting.description, 4, "dim")
+    if described and not brief:
+        facts = [setting.type, f"default: {spelt(setting.default) or 'empty'}"]
+        facts += [f"categories: {', '.join(setting.categories)}"]
+        facts += [f"formerly {setting.formerly}"] if setting.formerly else []
+        page.prose(f"({'; '.join(facts)})", 4, "dim")
 
 
 def _table(page: Page, metrics: Sequence[MetricInfo]) -> None:

@@ -20,9 +20,9 @@ def meant(key: str) -> str | None:
     name = name_in(key)
     if _THEIRS.fullmatch(name):
         return None
-    match = nearest(name, BY_NAME, cutoff=0.8)
-    if match is None and name == key.upper():  # perhaps the prefix is what is misspelt
-        match = nearest(name.partition("_")[2], BY_NAME, cutoff=0.9)
+    unprefixed = name.partition("_")[2]
+    is_prefix_misspelt = name == key.upper() and unprefixed in BY_NAME
+    match = unprefixed if is_prefix_misspelt else nearest(name, BY_NAME, cutoff=0.8)
     return match and BY_NAME[match].key
 
 
