@@ -10,6 +10,8 @@ ROCM_PATH ?= /opt/rocm
 CFLAGS ?= -O2 -g -Wall -Wextra
 NVCCFLAGS ?= -O2 -arch=native
 HIPFLAGS ?= -O2
+# Or hipcc hands the work to nvcc, where there is one.
+export HIP_PLATFORM := amd
 
 ifneq ($(MPI),0)
 override CC := $(MPICC)
