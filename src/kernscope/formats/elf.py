@@ -6,9 +6,10 @@ An address is the file's own, before the loader adds its base to it.
 import contextlib
 import mmap
 import os
+import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ _FUNCTION, _INDIRECT_FUNCTION = 2, 10
 _BUILD_ID = 3
 _GLOBAL, _WEAK = 1, 2
 _POSITION_INDEPENDENT = 3
+_SORTED_INDEX = b"\x01\x1b\x03\x3b"
 
 
 class Segment(NamedTuple):
@@ -177,14 +179,41 @@ class Elf:
                     return separate
         return self._symbols(_DYNSYM)
 
+    def procedures(self) -> Ints:
+        """The addresses at which unwind information begins, with only a return address stacked."""
+        index, frames = self.section(".eh_frame_hdr"), self.sections.get(".eh_frame")
+        if frames is None or index[:4] != _SORTED_INDEX or len(index) < 12:
+            return np.zeros(0, np.int64)
+        pairs = np.frombuffer(index, "<i4", (len(index) - 12) // 8 * 2, 12).astype(np.int64)
+        starts, at = (pairs + self.sections[".eh_frame_hdr"].address % 2**62).reshape(-1, 2).T
+        data = np.frombuffer(self._content(frames) + b"\0", np.uint8)
+        at = at - frames.address % 2**62
+        # After four words come a count of bytes to pass over, and then the instructions.
+        first = 17 + data.take(at + 16, mode="clip").astype(np.int64)
+        length = sum(data.take(at + i, mode="clip").astype(np.int64) << 8 * i for i in range(3))
+        code = data.take(at + first, mode="clip")
+        advances = (code <= 4) | (code >> 6 == 1)
+        return np.asarray(starts[advances | (first >= 4 + length)])
+
+    def slots(self, names: Collection[str]) -> list[int]:
+        """Where the loader writes the addresses of these functions of other files."""
+        table, text = self._table(_DYNSYM)
+        places = [m.start() for name in names for m in re.finditer(f"{name}\0".encode(), text)]
+        wanted = np.flatnonzero(np.isin(table["name"], places))
+        data = self.section(".rela.plt") + self.section(".rela.dyn") if len(wanted) else b""
+        rows = np.frombuffer(data, "<i8", len(data) // 24 * 3).reshape(-1, 3)
+        return [int(slot) for slot in rows[np.isin(rows[:, 1] >> 32, wanted), 0]]
+
     def _symbols(self, kind: int) -> Symbols:
+        return Symbols(*self._table(kind), complete=kind == _SYMTAB)
+
+    def _table(self, kind: int) -> tuple[NDArray[Any], bytes]:
         table = text = b""
         for section in self._sections:
             if section.kind == kind and section.link < len(self._sections):
                 table, text = self._content(section), self._content(self._sections[section.link])
                 break
-        entries = np.frombuffer(table, _SYMBOL, len(table) // _SYMBOL.itemsize)
-        return Symbols(entries, text, complete=kind == _SYMTAB)
+        return np.frombuffer(table, _SYMBOL, len(table) // _SYMBOL.itemsize), text
 
     def _debug_files(self) -> Iterator["Elf"]:
         """Where gdb looks. One that belongs to another build is passed over."""

@@ -1,0 +1,90 @@
+"""Which functions a user wants timed, going by their names and the patterns given."""
+
+import re
+from collections.abc import Sequence
+
+from kernscope.analysis.symbols import parse
+from kernscope.model.errors import UsageError, suggest
+from kernscope.model.functions import FunctionChoice
+
+# By symbol. The group that matches names the reason.
+_UNWANTED = re.compile(
+    r"(?P<start>(_init|_fini|frame_dummy|(de)?register_tm_clones|__do_global_[cd]tors_aux|atexit"
+    r"|__libc_csu_\w+|_dl_relocate_static_pie|__clang_call_terminate)$"
+    r"|_GLOBAL__|_sub_[ID]_|_Z\d+__static_initialization_and_destruction|__cxx_global_)"
+    r"|(?P<standard>_Z(T[hv][n\d_]+)?Z*N?[rVKRO]*"
+    r"(S[tabsiod]|9__gnu_cxx|10__cxxabiv1|11__gnu_debug))"
+    r"|(?P<gpu>libcudart_static_|_*cudart|_ZN\d+cudart|(_ZL?\d+)?(__cuda|__nv_|__hip_|__sti__)"
+    r"|_Z.*__device_stub__|__device_stub__)"
+)
+_REASONS = {
+    "start": "start-up code",
+    "standard": "part of the C++ standard library",
+    "gpu": "part of the GPU's runtime, or a kernel's launch stub",
+}
+_CUDA_API = re.compile(r"cuda[A-Z]")
+_STUB = re.compile(r"_ZL?(\d+)__device_stub_(_Z.*)")
+_CLONE = re.compile(r"\.(isra|constprop|part|cold|lto_priv|llvm|localalias|_omp_fn)\b.*")
+_MOST_SUGGESTED = 5000
+
+
+def unwanted(symbols: Sequence[str]) -> list[str | None]:
+    """Why each is left out by default, if its name is the reason."""
+    groups = [match and match.lastgroup for match in map(_UNWANTED.match, symbols)]
+    runtime = [row for row, symbol in enumerate(symbols) if symbol.startswith("libcudart_static_")]
+    for row in range(runtime[0], len(symbols)) if runtime else ():
+        if _CUDA_API.match(symbols[row]):
+            groups[row] = "gpu"
+        elif row > runtime[-1] and not groups[row]:
+            break
+    # nvcc gives a kernel's name to a function that only calls its stub.
+    stubs = (_STUB.match(symbol) for symbol, g in zip(symbols, groups, strict=True) if g == "gpu")
+    kernels = {stub[2][: int(stub[1]) - len("__device_stub_")] for stub in stubs if stub}
+    return [
+        _REASONS["gpu"] if symbol in kernels else _REASONS[group] if group else None
+        for symbol, group in zip(symbols, groups, strict=True)
+    ]
+
+
+class Matches:
+    """The rows that each kind of pattern matches, and a warning for each pattern without any."""
+
+    def __init__(self, choice: FunctionChoice, names: Sequence[str]) -> None:
+        self._names = names
+        patterns = choice.include or choice.exclude or choice.restrict
+        self._bare = [_bare(name) for name in names] if patterns else []
+        self.warnings: list[str] = []
+        self.included = self._rows("include", choice.include)
+        self.excluded = self._rows("exclude", choice.exclude)
+        self.restricted = self._rows("restrict", choice.restrict)
+
+    def _rows(self, kind: str, patterns: Sequence[str]) -> set[int]:
+        rows: set[int] = set()
+        for pattern in patterns:
+            found = self._matching(kind, pattern)
+            rows.update(found)
+            if not found:
+                known = self._bare if len(self._bare) <= _MOST_SUGGESTED else ()
+                otherwise = "it may have been inlined, or be in a shared library"
+                remedy = suggest(pattern.strip("^$"), known, otherwise=otherwise)
+                self.warnings.append(
+                    f"the {kind} pattern '{pattern}' matches no function; {remedy}"
+                )
+        return rows
+
+    def _matching(self, kind: str, pattern: str) -> list[int]:
+        """A C++ name that was copied whole from a listing stands for itself."""
+        if "(" in pattern and pattern in self._names:
+            return [row for row, name in enumerate(self._names) if name == pattern]
+        try:
+            search = re.compile(pattern).search
+        except (re.error, OverflowError) as error:
+            raise UsageError(
+                f"the {kind} pattern '{pattern}' is not a regular expression ({error}); "
+                "write .* for any text, and \\ before a bracket"
+            ) from None
+        return [row for row, name in enumerate(self._bare) if search(name)]
+
+
+def _bare(name: str) -> str:
+    return parse(name).qualified if "(" in name else _CLONE.sub("", name)

@@ -1,0 +1,161 @@
+"""Timing the functions of an unmodified executable, by patching it in memory as it starts."""
+
+import hashlib
+import itertools
+import platform
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernscope.collect.tracing import preload
+from kernscope.model.errors import MachineError, UsageError
+from kernscope.model.functions import FunctionChoice, FunctionList
+from kernscope.process import files, launchers
+
+if TYPE_CHECKING:
+    from kernscope.formats.elf import Elf
+
+# Programs that start another, which is among their arguments.
+_STARTERS = {
+    *launchers.PROGRAMS,
+    *("aprun", "jsrun", "flux", "ibrun", "oshrun", "hwloc-bind", "likwid-pin", "numactl"),
+    *("taskset", "env", "time", "timeout", "nice", "ionice", "chrt", "nohup", "setarch", "setsid"),
+    *("stdbuf", "sh", "bash", "dash", "zsh"),
+}
+_SAMPLE = "`kernscope trace --sample 100`"
+_REWRITE = (
+    "instrument the program itself with `kernscope instrument -o app.inst -- ./app`, have that "
+    "copy started in its place, and run the command under `kernscope trace`"
+)
+
+
+def library() -> Path:
+    """It does nothing in a process that has no plan, nor on any machine but x86-64."""
+    hooks = ("functions_calls.c", "functions_hooks.S") if platform.machine() == "x86_64" else ()
+    return preload.library("functions.c", *hooks, flags=preload.NO_VECTOR_REGISTERS)
+
+
+def target(command: Sequence[str]) -> Path:
+    """The program that a command runs, past any launchers."""
+    if not command:
+        raise UsageError("name a program after --, as in `kernscope instrument -- ./app`")
+    if not _is_starter(command[0]):
+        return _program(command[0])
+    found = [
+        (before.startswith("-") and "=" not in before and "/" not in word, Path(path))
+        for before, word in itertools.pairwise(command)
+        if not _is_starter(word) and (path := shutil.which(word)) and not _is_script(Path(path))
+    ]
+    if not found:
+        raise UsageError(
+            f"no compiled program is among the arguments of {command[0]}; check its path, or "
+            f"if a script starts it, {_REWRITE}"
+        )
+    # A bare word after an option may be its value, as in `--map-by node`.
+    return min(found, key=lambda candidate: candidate[0])[1]
+
+
+def survey(executable: Path, choice: FunctionChoice) -> FunctionList:
+    return _planned(executable, choice)[2]
+
+
+def variables(
+    executable: Path, choice: FunctionChoice, folder: Path
+) -> tuple[dict[str, str], FunctionList]:
+    """Writes the plan into `folder`, under a name that only the same plan can have."""
+    _, plan, functions = _planned(executable, choice)
+    path = folder.absolute() / f"functions-{hashlib.sha256(plan).hexdigest()[:16]}.plan"
+    if not path.exists():
+        files.write_whole(path, plan)
+    return {"KERNSCOPE_FUNCTION_PLAN": str(path)}, functions
+
+
+def write_instrumented(executable: Path, choice: FunctionChoice, output: Path) -> FunctionList:
+    """A copy with the plan at its end, where the loader does not look."""
+    from kernscope.formats.tracing.plan import bare
+
+    if output.exists() and executable.exists() and output.samefile(executable):
+        raise UsageError(f"-o: {output} is the program itself; choose a name like {output}.inst")
+    files.check_writable(output, "-o")
+    program, plan, functions = _planned(executable, choice)
+    files.write_whole(output, bare(program) + plan)
+    if output.is_file():
+        output.chmod(executable.stat().st_mode & 0o777 | 0o700)
+    return functions
+
+
+def _is_starter(word: str) -> bool:
+    return Path(word).name.partition(".")[0] in _STARTERS and not _is_own(word)
+
+
+def _is_own(word: str) -> bool:
+    """`./flux` is the user's program, whatever else has its name."""
+    return word.startswith("./") and word.count("/") == 1
+
+
+def _is_script(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:
+        return False
+
+
+def _program(word: str) -> Path:
+    if path := shutil.which(word):
+        return Path(path)
+    if "/" not in word:
+        remedy = f"write ./{word}" if Path(word).is_file() else "check the name, or give its path"
+        raise UsageError(f"there is no program '{word}' on PATH; {remedy}")
+    if Path(word).is_file():
+        raise UsageError(f"{word} is not executable; run chmod +x on it")
+    raise UsageError(f"there is no program {word}; {files.missing_file(Path(word))}")
+
+
+def _planned(executable: Path, choice: FunctionChoice) -> tuple["Elf", bytes, FunctionList]:
+    if platform.machine() != "x86_64":
+        raise MachineError(
+            f"functions can be instrumented only on x86-64, not {platform.machine()}; "
+            "mark them with NVTX or ROCTX ranges, and use `kernscope trace`"
+        )
+    from kernscope.analysis.tracing import function_plan
+    from kernscope.formats.tracing.plan import encode
+
+    program = _opened(executable)
+    symbols = program.functions()
+    if not symbols.complete and "main" not in map(symbols.name, range(len(symbols))):
+        raise UsageError(
+            f"{executable} is stripped, so its functions are unknown; build it without -s and do "
+            f"not run strip, or install its debug symbols. {_SAMPLE} needs neither"
+        )
+    patches, functions = function_plan.plan(program, symbols, choice)
+    return program, encode(program, patches), functions
+
+
+def _opened(executable: Path) -> "Elf":
+    from kernscope.formats.elf import X86_64, Elf
+
+    if _is_script(executable):
+        raise UsageError(
+            f"{executable} is a script; for Python's functions use {_SAMPLE}. If it starts a "
+            f"compiled program, {_REWRITE}"
+        )
+    program = Elf(executable)
+    if program.machine != X86_64:
+        raise UsageError(f"{executable} is not built for x86-64; name a build for this machine")
+    if {".gopclntab", ".go.buildinfo", ".note.go.buildid"} & program.sections.keys():
+        raise UsageError(
+            f"{executable} is a Go program, whose runtime reads its own return addresses; "
+            "use Go's pprof"
+        )
+    if program.interpreter is None and not program.entry:
+        raise UsageError(f"{executable} is a library or an object file; name a program")
+    if program.interpreter is None:
+        raise UsageError(
+            f"{executable} is statically linked, so nothing can be loaded into it; "
+            "link it without -static"
+        )
+    if any(s.offset + s.size > len(program.data) or s.address >> 62 for s in program.segments):
+        raise UsageError(f"{executable} is cut short or damaged; build or copy it again")
+    return program

@@ -1,0 +1,29 @@
+"""What `instrument` shows of a program's functions."""
+
+from rich.console import Console
+
+from kernscope.model.functions import Function, FunctionList
+from kernscope.present.profile_page import Page
+
+
+def show_functions(console: Console, listing: FunctionList, which: str) -> None:
+    """`which` is "available", "instrumented" or "excluded". Names are whole, to be searched."""
+    page = Page(console.width)
+    groups: dict[str | None, list[Function]] = {None: []}
+    for function in listing.functions:
+        groups.setdefault(function.reason, []).append(function)
+    for reason, group in groups.items():
+        if group and which != ("instrumented" if reason else "excluded"):
+            heading = f"Not instrumented: {reason}" if reason else "Instrumented"
+            page.title(f"{heading} ({len(group):,})")
+            page.line(f"  {'Bytes':>9}  Function", "cyan")
+            for function in sorted(group, key=lambda function: function.name):
+                page.line(f"  {function.size:9,}  {function.name}")
+    page.title(summary(listing))
+    page.show(console)
+
+
+def summary(listing: FunctionList) -> str:
+    chosen = sum(function.instrumented for function in listing.functions)
+    total = len(listing.functions)
+    return f"{chosen:,} of the {total:,} functions of {listing.executable} are instrumented."
