@@ -80,17 +80,25 @@ class _Trace:
         self, sheet: Sheet, threads: dict[int, str], parent: bytes, shift: int
     ) -> Iterator[bytes]:
         timeline, events = sheet.timeline, sheet.timeline.events
-        categories = self._labels(_CATEGORY, _CATEGORIES, timeline.categories, events.category)
-        names = self._labels(_NAME, _NAMES, timeline.names, events.name)
+        categories = self._ids(_CATEGORIES, timeline.categories, events.category)
+        names = self._ids(_NAMES, timeline.names, events.name)
         arguments = [b""] * len(timeline.arguments)
         for each in _used(events.arguments):
             arguments[each] = self._annotations(timeline.arguments[each])
-        tables = [
-            (categories, events.category),
-            (names, events.name),
-            (protobuf.cells(arguments), events.arguments),
-        ]
-        flows = _Flows(sheet)
+        annotations, flows = protobuf.cells(arguments), _Flows(sheet)
+
+        def encoded(uuid: int, rows: Ints, types: Ints) -> bytes:
+            opening = np.flatnonzero(types != _END)
+            times, opened = events.end[rows], rows[opening]
+            times[opening] = events.start[opened]
+            labels = protobuf.side_by_side(
+                len(opened),
+                *(key(_CATEGORY, VARINT), protobuf.varints(categories[events.category[opened]])),
+                *(key(_NAME, VARINT), protobuf.varints(names[events.name[opened]])),
+            )
+            tails = [annotations.take(events.arguments[opened]), *flows.of(opened)]
+            return _events(uuid, times + shift, types, labels, tails)
+
         yield _packet(number(_FLAGS, _NEEDS_STATE), message(_INTERNED, *self._unsent))
         self._unsent.clear()
         for name, own in perfetto_layout.tracks(timeline, threads):
@@ -99,12 +107,7 @@ class _Trace:
                 uuid = next(self._uuids)
                 yield _track(uuid, name, parent)
                 for at in range(0, len(rows), _BLOCK):
-                    row, type_ = rows[at : at + _BLOCK], types[at : at + _BLOCK]
-                    begins = type_ != _END
-                    times = np.where(begins, events.start[row], events.end[row]) + shift
-                    tails = [table.take(column[row]) for table, column in tables] + flows.of(row)
-                    tails = [tail._replace(sizes=tail.sizes * begins) for tail in tails]
-                    yield _events(uuid, times, type_, tails)
+                    yield encoded(uuid, rows[at : at + _BLOCK], types[at : at + _BLOCK])
 
     def _counter(self, series: Series, parent: bytes, shift: int) -> Iterator[bytes]:
         known = np.flatnonzero(np.isfinite(series.values))
@@ -118,15 +121,13 @@ class _Trace:
         for at in range(0, len(known), _BLOCK):
             rows = known[at : at + _BLOCK]
             values = _fixed(_VALUE, protobuf.fixed64s(series.values[rows].astype(np.float64)))
-            places = np.arange(len(rows))
-            tail = _runs(values, places, places + 1)
-            yield _events(uuid, series.times[rows] + shift, np.full(len(rows), _COUNT), [tail])
+            yield _events(uuid, series.times[rows] + shift, np.full(len(rows), _COUNT), values, [])
 
-    def _labels(self, field: int, table: int, texts: Sequence[str], column: Ints) -> Cells:
-        labels = [b""] * len(texts)
+    def _ids(self, table: int, texts: Sequence[str], column: Ints) -> Ints:
+        ids = np.zeros(len(texts), np.int32)
         for each in _used(column):
-            labels[each] = number(field, self._intern(table, texts[each]))
-        return protobuf.cells(labels)
+            ids[each] = self._intern(table, texts[each])
+        return ids
 
     def _annotations(self, arguments: Arguments) -> bytes:
         return b"".join(
@@ -160,7 +161,8 @@ class _Flows:
     def of(self, rows: Ints) -> list[Cells]:
         if not len(self._firsts):
             return []
-        return [_runs(self._fields, self._firsts[rows], self._firsts[rows + 1])]
+        first, stop, width = self._firsts[rows], self._firsts[rows + 1], self._fields.shape[1]
+        return [Cells(self._fields.ravel(), first * width, (stop - first) * width)]
 
 
 def _layers(sheet: Sheet, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
@@ -185,29 +187,27 @@ def _layers(sheet: Sheet, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
         yield in_turn[places], types[places]
 
 
-def _events(uuid: int, times: Ints, types: Ints, tails: list[Cells]) -> bytes:
-    """Packets of one track. `tails` are the rest of each TrackEvent."""
+def _events(
+    uuid: int, times: Ints, types: Ints, fields: protobuf.Bytes, tails: list[Cells]
+) -> bytes:
+    """Packets of one track. `fields` and `tails` are the rest of each that is not an end."""
+    longer = np.flatnonzero(types != _END)
     stamps = protobuf.varints(times)
     before = number(_SEQUENCE, 1) + number(_FLAGS, _NEEDS_STATE) + key(_TIMESTAMP, VARINT)
     opening, inside = key(_EVENT, SIZED), number(_TRACK, uuid) + key(_TYPE, VARINT)
-    event_bytes = sum((tail.sizes for tail in tails), np.full(len(times), len(inside) + 1))
+    event_bytes = np.full(len(times), len(inside) + 1, np.int32)
+    event_bytes[longer] += sum((tail.sizes for tail in tails), fields.shape[1])
     inner = protobuf.varints(event_bytes)
     outer = protobuf.varints(
         event_bytes + len(before) + stamps.shape[1] + len(opening) + inner.shape[1]
     )
     parts = key(_PACKET, SIZED), outer, before, stamps, opening, inner, inside
-    return protobuf.joined(
-        protobuf.side_by_side(len(times), *parts, protobuf.varints(types)), tails
-    )
+    heads = protobuf.side_by_side(len(times), *parts, protobuf.varints(types))
+    return protobuf.joined(heads, longer, fields, tails)
 
 
 def _fixed(field: int, values: protobuf.Bytes) -> protobuf.Bytes:
     return protobuf.side_by_side(len(values), key(field, FIXED64), values)
-
-
-def _runs(fields: protobuf.Bytes, first: Ints, stop: Ints) -> Cells:
-    width = fields.shape[1]
-    return Cells(fields.ravel(), first * width, (stop - first) * width)
 
 
 def _packet(*fields: bytes) -> bytes:

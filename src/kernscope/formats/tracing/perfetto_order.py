@@ -22,10 +22,12 @@ def turns(start: Ints, end: Ints) -> tuple[Ints, Ints]:
     """
     lasting = np.flatnonzero(end > start)[::-1]
     closing = lasting[np.argsort(end[lasting], kind="stable")]
-    times = end[closing]
-    begins = np.arange(len(start)) + np.searchsorted(times, start, "right")
+    begins = np.searchsorted(end[closing], start, "right")
+    begins += np.arange(len(start))
+    is_free = np.ones(len(start) + len(closing), bool)
+    is_free[begins] = False
     ends = begins.copy()
-    ends[closing] = np.arange(len(closing)) + np.searchsorted(start, times, "left")
+    ends[closing] = np.flatnonzero(is_free)
     return begins, ends
 
 
@@ -34,12 +36,12 @@ def crossing(begins: Ints, ends: Ints) -> Mask:
     # One that crosses in has a lower index, and one that crosses out a higher. So if as many are
     # open after an interval as before it, with the same sum of indices, they are the same ones.
     found = np.zeros(len(begins), bool)
-    for weights in (1, np.arange(len(begins))):
-        open_ = np.zeros(int(ends.max(initial=0)) + 2, np.int64)
-        open_[1:][begins] = weights
-        open_[1:][ends] -= weights
-        np.cumsum(open_, out=open_)
-        found |= open_[begins] != open_[1:][ends]
+    for weights in (np.ones(1, np.int32), np.arange(len(begins))):
+        held = np.zeros(int(ends.max(initial=0)) + 2, weights.dtype)
+        held[1:][begins] = weights
+        held[1:][ends] -= weights
+        np.cumsum(held, out=held)
+        found |= held[begins] != held[1:][ends]
     return found
 
 

@@ -73,7 +73,8 @@ def cells(items: Sequence[bytes]) -> Cells:
 def side_by_side(count: int, *parts: bytes | Bytes) -> Bytes:
     """`count` rows of one length. Plain bytes are the same in each."""
     blanks = [part if isinstance(part, bytes) else bytes(part.shape[1]) for part in parts]
-    rows = np.tile(np.frombuffer(b"".join(blanks), np.uint8), (count, 1))
+    row = bytearray().join(blanks)
+    rows = np.frombuffer(row * count, np.uint8).reshape(count, len(row))
     at = 0
     for part, blank in zip(parts, blanks, strict=True):
         if not isinstance(part, bytes):
@@ -83,14 +84,16 @@ def side_by_side(count: int, *parts: bytes | Bytes) -> Bytes:
     return rows
 
 
-def joined(heads: Bytes, tails: Sequence[Cells]) -> bytes:
-    """Row after row: its head, and then its cell of each of the tails."""
-    width = heads.shape[1]
-    sizes = sum((tail.sizes for tail in tails), np.full(len(heads), width))
-    whole = np.empty(int(sizes.sum()), np.uint8)
+def joined(heads: Bytes, longer: Ints, middles: Bytes, tails: Sequence[Cells]) -> bytes:
+    """Each row's head. The rows in `longer` go on with a middle, and a cell of each tail."""
+    sizes = np.full(len(heads), heads.shape[1])
+    sizes[longer] += sum((tail.sizes for tail in tails), middles.shape[1])
     at = np.cumsum(sizes) - sizes
-    _windows(whole, width)[at] = heads.view(f"V{width}").ravel()
-    at += width
+    whole = np.empty(int(sizes.sum()), np.uint8)
+    _put(whole, at, heads)
+    at = at[longer] + heads.shape[1]
+    _put(whole, at, middles)
+    at += middles.shape[1]
     for tail in tails:
         filled = np.flatnonzero(tail.sizes != 0)
         filled = filled[np.argsort(tail.sizes[filled], kind="stable")]
@@ -100,6 +103,10 @@ def joined(heads: Bytes, tails: Sequence[Cells]) -> bytes:
                 _windows(whole, size)[at[rows]] = _windows(tail.data, size)[tail.starts[rows]]
         at += tail.sizes
     return whole.tobytes()
+
+
+def _put(whole: Bytes, at: Ints, rows: Bytes) -> None:
+    _windows(whole, rows.shape[1])[at] = rows.view(f"V{rows.shape[1]}").ravel()
 
 
 def _windows(data: Bytes, size: int) -> NDArray[np.void]:
