@@ -2,7 +2,6 @@
  * be halfway through changing them, so each object's type is checked before it is believed.
  */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <stdio.h>
 
 #include "recorder.h"
@@ -30,7 +29,7 @@ enum { TYPE = 8, LENGTH = 16, BYTES = 32, TEXT_STATE = 32, OWNED_BY_C = 3, POINT
 enum { LONGEST_LINES = 1 << 18 };
 
 static const Layout *layout;
-static uintptr_t (*thread_state)(void);
+static uintptr_t (*thread_state)(void), (*state_with_gil)(void);
 static uintptr_t code_type;
 static char refusal[256];
 
@@ -39,6 +38,8 @@ void python_start(void) {
   int major = 0, minor = 0;
   if (version && sscanf(version(), "%d.%d", &major, &minor) == 2) {
     thread_state = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+    state_with_gil = dlsym(RTLD_DEFAULT, "PyThreadState_GetUnchecked")
+                         ?: dlsym(RTLD_DEFAULT, "_PyThreadState_UncheckedGet");
     code_type = (uintptr_t)dlsym(RTLD_DEFAULT, "PyCode_Type");
     int without_gil = dlsym(RTLD_DEFAULT, "_Py_MergeZeroLocalRefcount") != NULL;
     if (major == 3 && minor >= OLDEST && minor <= NEWEST && !without_gil && thread_state)
@@ -145,6 +146,8 @@ void python_frames(Interpreter *interpreter, Reader *reader, Stack *stack) {
   stack->depth = 0, stack->whole = 1;
   uintptr_t state = layout ? thread_state() : 0;
   if (!state) return;
+  /* An interpreter that ends frees the frames of threads that are still running. */
+  reader->may_be_freed = !state_with_gil || state_with_gil() != state;
   uintptr_t cframe = layout->state_cframe ? peek(reader, state + layout->state_cframe, 8) : 0;
   uintptr_t frame = layout->state_frame ? peek(reader, state + layout->state_frame, 8)
                                         : peek(reader, cframe + layout->cframe_frame, 8);

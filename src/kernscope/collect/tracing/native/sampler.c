@@ -4,7 +4,6 @@
 #define _GNU_SOURCE
 #include "sampler.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -180,7 +179,11 @@ static void start_process(void) {
   const char *period = getenv("KERNSCOPE_SAMPLE_PERIOD"), *delay = getenv("KERNSCOPE_SAMPLE_DELAY");
   if (!period || !delay || !kernscope_active()) return;
 #ifdef __x86_64__
-  if (pthread_key_create(&at_thread_exit, stop_thread)) return;
+  if (!reader_start() || pthread_key_create(&at_thread_exit, stop_thread)) {
+    kernscope_note("call stacks were not sampled: this system has no safe way to read them; allow "
+                   "the system call process_vm_readv");
+    return;
+  }
   first_time = kernscope_now() + strtoull(delay, NULL, 10);
   cpu_at_start = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
   python_start();
@@ -229,12 +232,11 @@ static void *run_thread(void *given) {
 
 EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                             void *(*function)(void *), void *argument) {
-  static typeof(pthread_create) *real;
-  if (!real) real = dlsym(RTLD_NEXT, "pthread_create");
+  static void *real_pthread_create;
   Start *start = is_sampling() ? malloc(sizeof *start) : NULL;
-  if (!start) return real(thread, attributes, function, argument);
+  if (!start) return REAL(pthread_create)(thread, attributes, function, argument);
   *start = (Start){function, argument};
-  int error = real(thread, attributes, run_thread, start);
+  int error = REAL(pthread_create)(thread, attributes, run_thread, start);
   if (error) free(start);
   return error;
 }

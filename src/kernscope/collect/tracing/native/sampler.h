@@ -1,14 +1,22 @@
-/* The parts of the stack sampler. All but the `*_start` functions run in a signal handler, which
- * may have interrupted anything: they take no lock, allocate nothing, keep their buffers off the
- * stack, and read the program's memory only through a Reader.
+/* The parts of the stack sampler. Those that take a sample run in a signal handler, which may have
+ * interrupted anything: they take none of the program's locks, allocate nothing, keep their buffers
+ * off the stack, and read the program's memory only through a Reader.
  */
 #pragma once
+#include <dlfcn.h>
 #include <signal.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define EXPORTED __attribute__((visibility("default")))
 enum { PAGE = 4096, DEEPEST = 512 };
+
+/* The C library's function behind one of ours, kept in `real_NAME`. Other libraries may call ours
+ * before any constructor has run. */
+#define REAL(name) ((typeof(name) *)next_function(&real_##name, #name))
+static inline void *next_function(void **found, const char *name) {
+  return *found ? *found : (*found = dlsym(RTLD_NEXT, name));
+}
 
 static inline uint64_t mixed(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9e3779b97f4a7c15;
@@ -31,13 +39,14 @@ typedef struct {
   uintptr_t at[DEEPEST];
 } Stack;
 
-/* sampler_memory.c: copies of the pages that one sample has read. A bad address is no fault. */
-enum { PAGES_KEPT = 16 };
+/* sampler_memory.c: the pages that one sample has read. A bad address is no fault. While
+ * `may_be_freed` is set, neither is one that another thread unmaps meanwhile. */
+enum { PAGES_KNOWN = 64, PAGES_COPIED = 16 };
 typedef struct {
-  int thread;
+  int thread, may_be_freed;
   uint32_t sample;
-  uintptr_t held[PAGES_KEPT];
-  unsigned char pages[PAGES_KEPT][PAGE] __attribute__((aligned(64)));
+  uintptr_t readable[PAGES_KNOWN], copied[PAGES_COPIED];
+  unsigned char copies[PAGES_COPIED][PAGE];
 } Reader;
 /* `failed` stays set, and all that is read from then on is 0. */
 typedef struct {
@@ -46,17 +55,21 @@ typedef struct {
   int failed;
 } Cursor;
 
+int reader_start(void);
+int is_readable(uintptr_t page);
 void reader_next_sample(Reader *reader);
 int read_memory(Reader *reader, uintptr_t address, void *into, size_t bytes);
 /* An unsigned number of up to 8 bytes, or 0 if it cannot be read. */
 uint64_t peek(Reader *reader, uintptr_t address, size_t bytes);
 uint64_t take(Cursor *cursor, size_t bytes);
+uint64_t page_fingerprint(Reader *reader, uintptr_t page);
 
-/* sampler_modules.c: the program and its libraries. `index` is the address of .eh_frame_hdr. */
+/* sampler_modules.c: the program and its libraries. `index` is the address of .eh_frame_hdr.
+ * `fingerprint` is of the first page, `header`, which has the segments and any build id. */
 typedef struct {
   uintptr_t low, high, bias, header, index;
   uint64_t fingerprint;
-  uint32_t number;
+  uint32_t number, path, closed;
 } Module;
 enum { MODULES_RECALLED = 16 };
 typedef struct {

@@ -1,4 +1,6 @@
-/* Reading memory that may not be there: the kernel copies it, and reports a bad address. */
+/* Reading memory that may not be there. The kernel is asked whether a page can be read, or, which
+ * takes ten times as long, for a copy of it.
+ */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <string.h>
@@ -8,47 +10,78 @@
 
 #include "sampler.h"
 
+static int can_ask, can_copy;
+
+/* This call reads its mask before it rejects the request. */
+int is_readable(uintptr_t page) {
+  return syscall(SYS_rt_sigprocmask, -1, page, NULL, 8L) && errno == EINVAL;
+}
+
 static int copy_page(int thread, uintptr_t page, void *into) {
-  static int forbidden;
-  if (!forbidden) {
-    struct iovec to = {into, PAGE}, from = {(void *)page, PAGE};
-    if (syscall(SYS_process_vm_readv, thread, &to, 1L, &from, 1L, 0L) == PAGE) return 1;
-    if (errno == EFAULT || errno == ENOMEM) return 0;
-    forbidden = 1;
-  }
-  /* Some containers forbid that call. This one reads its mask before it rejects the request. */
-  if (syscall(SYS_rt_sigprocmask, -1, page, NULL, 8L) == 0 || errno != EINVAL) return 0;
-  for (size_t i = 0; i < PAGE / 8; i++) ((uint64_t *)into)[i] = ((volatile uint64_t *)page)[i];
-  return 1;
+  struct iovec to = {into, PAGE}, from = {(void *)page, PAGE};
+  return syscall(SYS_process_vm_readv, thread, &to, 1L, &from, 1L, 0L) == PAGE;
+}
+
+/* Some emulators give no answer, and some containers forbid the copy. */
+int reader_start(void) {
+  char into[PAGE];
+  uintptr_t page = (uintptr_t)&can_ask / PAGE * PAGE;
+  can_ask = is_readable(page) && !is_readable(-PAGE);
+  can_copy = copy_page(getpid(), page, into);
+  return can_ask || can_copy;
 }
 
 void reader_next_sample(Reader *reader) {
   reader->sample++;
-  memset(reader->held, 0, sizeof reader->held);
+  reader->may_be_freed = 0;
+  memset(reader->readable, 0, sizeof reader->readable);
+  memset(reader->copied, 0, sizeof reader->copied);
 }
 
+/* Where the byte at an address, and the rest of its page, can be read; or NULL. */
+static const unsigned char *view(Reader *reader, uintptr_t address) {
+  uintptr_t inside = address % PAGE, page = address - inside;
+  if (!page) return NULL;
+  if (can_ask && !(reader->may_be_freed && can_copy)) {
+    uintptr_t *known = &reader->readable[page / PAGE % PAGES_KNOWN];
+    if (*known != page && !is_readable(page)) return NULL;
+    *known = page;
+    return (const unsigned char *)address;
+  }
+  size_t slot = page / PAGE % PAGES_COPIED;
+  if (reader->copied[slot] != page)
+    reader->copied[slot] = copy_page(reader->thread, page, reader->copies[slot]) ? page : 0;
+  return reader->copied[slot] ? reader->copies[slot] + inside : NULL;
+}
+
+/* Not by memcpy, which a sanitizer replaces with one that objects. */
 int read_memory(Reader *reader, uintptr_t address, void *into, size_t bytes) {
-  for (unsigned char *to = into; bytes;) {
-    uintptr_t inside = address % PAGE, page = address - inside, slot = page / PAGE % PAGES_KEPT;
-    if (!page) return 0;
-    if (reader->held[slot] != page) {
-      reader->held[slot] = copy_page(reader->thread, page, reader->pages[slot]) ? page : 0;
-      if (!reader->held[slot]) return 0;
-    }
-    size_t part = bytes < PAGE - inside ? bytes : PAGE - inside;
-    memcpy(to, reader->pages[slot] + inside, part);
-    to += part, address += part, bytes -= part;
+  const volatile unsigned char *from = NULL;
+  for (unsigned char *to = into; bytes--; address++) {
+    if ((!from || address % PAGE == 0) && !(from = view(reader, address))) return 0;
+    *to++ = *from++;
   }
   return 1;
 }
 
 uint64_t take(Cursor *cursor, size_t bytes) {
-  uint64_t value = 0;
-  cursor->failed = cursor->failed || !read_memory(cursor->reader, cursor->at, &value, bytes);
+  uintptr_t at = cursor->at;
   cursor->at += bytes;
-  return cursor->failed ? 0 : value;
+  if (cursor->failed) return 0;
+  uint64_t value = 0;
+  const unsigned char *from = at % PAGE <= PAGE - 8 ? view(cursor->reader, at) : NULL;
+  if (from) __builtin_memcpy(&value, from, 8);
+  else cursor->failed = !read_memory(cursor->reader, at, &value, bytes);
+  return cursor->failed ? 0 : value & ~0UL >> (64 - 8 * bytes);
 }
 
 uint64_t peek(Reader *reader, uintptr_t address, size_t bytes) {
   return take(&(Cursor){reader, address, 0}, bytes);
+}
+
+uint64_t page_fingerprint(Reader *reader, uintptr_t page) {
+  const uint64_t *words = (const uint64_t *)view(reader, page);
+  uint64_t hash = 0;
+  for (int i = 0; words && i < PAGE / 8; i++) hash = mixed(hash, words[i]);
+  return hash;
 }

@@ -3,6 +3,7 @@
  */
 #define _GNU_SOURCE
 #include <elf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -98,16 +99,6 @@ static int find_mapping(Finder *finder, uintptr_t address, Mapping *mapping) {
   return mapping->low <= address && address < mapping->high;
 }
 
-/* Of the first page, which has the program headers and any build id. */
-static uint64_t fingerprint(Reader *reader, uintptr_t header) {
-  uint64_t words[32], hash = 0;
-  for (uintptr_t at = header; at < header + PAGE; at += sizeof words) {
-    if (!read_memory(reader, at, words, sizeof words)) return 0;
-    for (int i = 0; i < 32; i++) hash = mixed(hash, words[i]);
-  }
-  return hash;
-}
-
 /* Tools that edit a file may move its program headers out of the first page. */
 static int read_segment(Reader *reader, const Mapping *mapping, uint64_t at, Elf64_Phdr *segment) {
   if (at + sizeof *segment <= PAGE)
@@ -138,12 +129,11 @@ static int describe(Reader *reader, const Mapping *mapping, uintptr_t address, M
   }
   module->index = index ? module->bias + index : 0;
   module->header = mapping->header;
-  module->fingerprint = fingerprint(reader, mapping->header);
+  module->fingerprint = page_fingerprint(reader, mapping->header);
   return module->high != 0;
 }
 
-static void log_module(uint32_t number, const char *path) {
-  uint32_t name = kernscope_name(path);
+static void log_module(uint32_t number, uint32_t name, const char *path) {
   ModuleRecord *record = kernscope_reserve(STREAM_MODULES, sizeof *record);
   if (!record) return;
   struct stat status;
@@ -154,11 +144,25 @@ static void log_module(uint32_t number, const char *path) {
   kernscope_commit(record, number | (uint64_t)name << 32);
 }
 
+static int is_open(const Module *module) {
+  return __atomic_load_n(&module->number, __ATOMIC_ACQUIRE) && !module->closed;
+}
+
+/* The next library may be loaded in the same place, and have the same first page. */
+EXPORTED int dlclose(void *library) {
+  static void *real_dlclose;
+  int result = REAL(dlclose)(library), error = errno;
+  for (Module *module = modules + module_count(); module-- > modules;)
+    if (is_open(module) && !is_readable(module->header)) module->closed = 1;
+  errno = error;
+  return result;
+}
+
 static const Module *known_module(Reader *reader, uintptr_t address) {
   for (uint32_t i = module_count(); i--;) {
     const Module *module = &modules[i];
-    if (__atomic_load_n(&module->number, __ATOMIC_ACQUIRE) && module->low <= address &&
-        address < module->high && fingerprint(reader, module->header) == module->fingerprint)
+    if (is_open(module) && module->low <= address && address < module->high &&
+        page_fingerprint(reader, module->header) == module->fingerprint)
       return module;
   }
   return NULL;
@@ -167,13 +171,20 @@ static const Module *known_module(Reader *reader, uintptr_t address) {
 static const Module *new_module(Reader *reader, const Mapping *mapping, uintptr_t address) {
   Module found = {0};
   if (!describe(reader, mapping, address, &found)) return NULL;
+  found.path = kernscope_name(mapping->path);
+  for (Module *old = modules + module_count(); old-- > modules;)
+    if (old->closed && old->path == found.path && old->low == found.low &&
+        old->fingerprint == found.fingerprint) {
+      old->closed = 0;
+      return old;
+    }
   uint32_t slot = __atomic_fetch_add(&claimed, 1, __ATOMIC_RELAXED);
   if (slot >= MOST_MODULES) {
     kernscope_drop(STREAM_MODULES, 1);
     return NULL;
   }
   modules[slot] = found;
-  log_module(slot + 1, mapping->path);
+  log_module(slot + 1, found.path, mapping->path);
   __atomic_store_n(&modules[slot].number, slot + 1, __ATOMIC_RELEASE);
   return &modules[slot];
 }

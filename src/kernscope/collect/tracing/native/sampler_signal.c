@@ -2,19 +2,12 @@
  * reported back to it, and done for each such signal that is not from a timer of ours.
  */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <errno.h>
 #include <unistd.h>
 
 #include "sampler.h"
 
-/* The C library's function. Other libraries may call ours before any constructor has run. */
-#define REAL(name) ((typeof(name) *)next_function(&real_##name, #name))
 static void *real_sigaction, *real_signal, *real_sigprocmask, *real_pthread_sigmask;
-
-static void *next_function(void **found, const char *name) {
-  return *found ? *found : (*found = dlsym(RTLD_NEXT, name));
-}
 
 static void (*take_sample)(const void *context);
 static struct sigaction theirs;

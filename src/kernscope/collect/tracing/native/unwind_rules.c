@@ -1,6 +1,7 @@
 /* The call frame information of .eh_frame: DWARF 5, section 6.4, as the Linux Standard Base amends
  * it. The compiler's own unwinder takes locks, and faults on information that is wrong.
  */
+#define _GNU_SOURCE
 #include "sampler.h"
 
 enum { PC_RELATIVE = 0x10, SORTED_TABLE = 0x3b, MOST_REMEMBERED = 4, LONGEST_ENTRY = 1 << 20 };
