@@ -65,12 +65,19 @@ class Host(NamedTuple):
 
 
 class Orderings(NamedTuple):
-    """Each `before` was no later than its `after`. A host is given by its place."""
+    """Each `before` was no later than its `after`, which ended a call that had `lasted` so long.
+
+    A host is given by its place.
+    """
 
     before_host: Ints
     before: Ints
     after_host: Ints
     after: Ints
+    lasted: Ints
+
+
+NO_ORDERINGS = Orderings(*np.zeros((5, 0), np.int64))
 
 
 class _Ceiling(NamedTuple):
@@ -109,12 +116,27 @@ class _Corridor(NamedTuple):
         low, high = self.offsets(slope)
         return high - low
 
-    def roomiest_slope(self) -> float:
+    def best_slope(self, lean: float = 0.5) -> float:
+        """Of the line nearest the floor (`lean` 0) or the ceiling (1). Between is the most room."""
+        floor, ceiling = self
+        floor_middle, ceiling_middle = ((side.x[0] + side.x[-1]) / 2 for side in self)
+        middle = (1 - lean) * floor_middle + lean * ceiling_middle
         return _last(
-            lambda slope: self.floor.touched(-slope) > self.ceiling.touched(slope),
+            lambda slope: (
+                (1 - lean) * (floor.touched(-slope) - middle)
+                > lean * (ceiling.touched(slope) - middle)
+            ),
             -_MOST_DRIFT,
             _MOST_DRIFT,
         )
+
+    def slopes(self) -> list[float]:
+        """The least and the most of the lines that fit, if the sides bound them and any does."""
+        if not (len(self.floor.x) and len(self.ceiling.x)):
+            return []
+        best = self.best_slope()
+        ways = (-_MOST_DRIFT, _MOST_DRIFT) if self.room(best) >= 0 else ()
+        return [_last(lambda slope: self.room(slope) >= 0, best, way) for way in ways]
 
 
 def align(hosts: Mapping[str, Host], orderings: Orderings) -> dict[str, Clock]:
@@ -146,7 +168,7 @@ def align(hosts: Mapping[str, Host], orderings: Orderings) -> dict[str, Clock]:
         if not merit.any():
             return dict(zip(hosts, clocks, strict=True))
         place = int(merit.argmax())
-        host, tight, loose = given[place], [], []
+        host, tight, loose, lasted = given[place], [], [], []
         for side, rows, sign in ((0, got[place], -1), (1, sent[place], 1)):
             rows = rows[~np.isnan(errors[side, rows])]
             own = ends[1 - side][1][rows]
@@ -154,7 +176,9 @@ def align(hosts: Mapping[str, Host], orderings: Orderings) -> dict[str, Clock]:
             y = sign * (common[side, rows] - own - host.wall_ns).astype(float)
             tight.append(_Ceiling(x, y).pruned())
             loose.append(_Ceiling(x, y + errors[side, rows]).pruned())
-        clocks[place] = _fitted(host, _Corridor(*tight), _Corridor(*loose))
+            lasted.append(1 + orderings.lasted[rows].sum() / max(len(rows), 1))
+        lean = float(lasted[1] / sum(lasted))
+        clocks[place] = _fitted(host, _Corridor(*tight), _Corridor(*loose), lean)
 
 
 def doubts(clocks: Mapping[str, Clock]) -> list[str]:
@@ -188,17 +212,23 @@ def _rows_by_host(host: Ints, hosts: int) -> list[Ints]:
     return np.split(order, np.searchsorted(host[order], np.arange(1, hosts)))
 
 
-def _fitted(host: Host, tight: _Corridor, loose: _Corridor) -> Clock:
+def _fitted(host: Host, tight: _Corridor, loose: _Corridor, lean: float) -> Clock:
     """The wall clock's rate, and then its offset, are kept if nothing contradicts them.
 
-    `loose` allows for the errors of the hosts placed before, so the true line is within it.
+    A message that was waited for is a close bound and one that lay unread is not, so the line leans
+    to the side that waited. `loose` allows for the errors of the hosts placed before.
     """
-    slope = 0 if tight.room(0) >= 0 else tight.roomiest_slope()
+    if tight.room(0) >= 0:
+        slope = 0.0
+    elif slopes := tight.slopes():
+        slope = float(np.clip(tight.best_slope(lean), *slopes))
+    else:
+        slope, lean = tight.best_slope(), 0.5
     low, high = tight.offsets(slope)
     if not math.isfinite(high - low):
         offset = min(max(0, low), high)
     else:
-        offset = 0 if not slope and low <= 0 <= high else (low + high) / 2
+        offset = 0 if not slope and low <= 0 <= high else low + lean * (high - low)
     return Clock(
         method="messages",
         wall_ns=host.wall_ns,
@@ -212,19 +242,13 @@ def _fitted(host: Host, tight: _Corridor, loose: _Corridor) -> Clock:
 
 def _error(loose: _Corridor, offset: float, slope: float, length: int) -> int | None:
     """The lines furthest from any other, at either end, are the steepest two that fit."""
-    if not (len(loose.floor.x) and len(loose.ceiling.x)):
-        return None
-    best = loose.roomiest_slope()
-    if loose.room(best) < 0:
-        return None
-    steepest = [_last(lambda s: loose.room(s) >= 0, best, way * _MOST_DRIFT) for way in (-1, 1)]
     distances = [
         abs(bound - offset - slope * at)
-        for other in steepest
+        for other in loose.slopes()
         for at in (0, length)
         for bound in loose.offsets(other, at)
     ]
-    return math.ceil(max(distances)) + 1
+    return math.ceil(max(distances)) + 1 if distances else None
 
 
 def _last(holds: Callable[[float], bool], start: float, end: float) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from kernscope.analysis.tracing.clocks import Clock, Host, Orderings, align, doubts
+from kernscope.analysis.tracing.clocks import NO_ORDERINGS, Clock, Host, Orderings, align, doubts
 from kernscope.analysis.tracing.mpi_matching import (
     Collectives,
     Messages,
@@ -43,7 +43,7 @@ def analyze(processes: Sequence[Process], logs: Sequence[MpiLog | None]) -> MpiA
     )
     hosts = _hosts([*(rank.process for rank in ranks), *processes])
     if not ranks:
-        clocks = align(hosts, Orderings(*np.zeros((4, 0), np.int64)))
+        clocks = align(hosts, NO_ORDERINGS)
         return MpiAnalysis(clocks=clocks, warnings=doubts(clocks))
 
     one_launch = len({rank.number for rank in ranks}) == len(ranks)
@@ -81,7 +81,7 @@ def _orderings(
     places = {name: place for place, name in enumerate(hosts)}
     host = np.array([places[rank.process.host] for rank in ranks])
     if not host.any():
-        return Orderings(*np.zeros((4, 0), np.int64))
+        return NO_ORDERINGS
     start, end = np.array([(rank.process.start, rank.process.end) for rank in ranks]).T
     found = []
     for pool, before, after in (messages, _givers_and_needers(collectives, host)):
@@ -90,7 +90,9 @@ def _orderings(
         # A time at the edge of the window was cut to it.
         kept = (host[first] != host[second]) & (posted > start[first])
         kept &= (ended > start[second]) & (ended < end[second])
-        found.append([column[kept] for column in (host[first], posted, host[second], ended)])
+        lasted = np.maximum(ended - pool.parts.wait_start[after], 0)
+        columns = (host[first], posted, host[second], ended, lasted)
+        found.append([column[kept] for column in columns])
     return Orderings(*map(np.concatenate, zip(*found, strict=True)))
 
 

@@ -21,9 +21,11 @@ from kernscope.model.mpi import (
     Role,
     Traffic,
 )
-from kernscope.model.recording import Process
+from kernscope.model.recording import MPI, Process
 
 _LISTED = 6
+# A clock's error is worth a warning above this, and above this share of the mean wait.
+_FINE_CLOCK_NS, _OF_A_WAIT = 100_000, 0.25
 
 
 class Rank(NamedTuple):
@@ -52,6 +54,13 @@ class Rank(NamedTuple):
 
     def time_in(self, *names: str) -> int:
         return round(1e3 * sum(row.total_us for row in self.calls() if row.name in names))
+
+    def last_calls(self) -> list[str]:
+        """Those that were under way when it ended, which follow the log's own on its timeline."""
+        timeline, logged = self.process.timeline, len(self.log.timeline.events)
+        categories = [number for number, name in enumerate(timeline.categories) if name == MPI]
+        rows = np.flatnonzero(np.isin(timeline.events.category[logged:], categories))
+        return [timeline.name_of(logged + row) for row in rows]
 
     def span(self) -> tuple[int, int]:
         """From the end of MPI_Init to the start of MPI_Finalize."""
@@ -98,6 +107,7 @@ def summarize(
         warnings=[
             *(f"{obstacle}, and no rank is named as a straggler" for obstacle in obstacles),
             *_gaps(ranks, messages, collectives, explained=bool(obstacles)),
+            *_coarse_clocks(clocks, waits),
         ],
     )
 
@@ -174,10 +184,13 @@ def _gaps(
     ranks: Sequence[Rank], messages: Messages, collectives: Collectives, explained: bool
 ) -> Iterator[str]:
     if unfinished := [rank.number for rank in ranks if not rank.log.finalized]:
-        yield (
-            f"{_named(unfinished)} ended before MPI_Finalize returned: a call that was under way "
-            "then is not counted as waiting"
-        )
+        yield f"{_named(unfinished)} ended without finishing MPI"
+    stuck: dict[str, list[int]] = defaultdict(list)
+    for rank in ranks:
+        for name in rank.last_calls():
+            stuck[name].append(rank.number)
+    for name, numbers in stuck.items():
+        yield f"{_named(numbers)} never returned from {name}, which is not counted as waiting"
     if full := [rank for rank in ranks if rank.log.dropped]:
         yield (
             f"{sum(rank.log.dropped for rank in full):,} MPI records of "
@@ -194,6 +207,15 @@ def _gaps(
         yield (
             f"{lone:,} of the sends, receives and collectives could not be matched with another "
             "rank's, so waiting in them is not counted"
+        )
+
+
+def _coarse_clocks(clocks: Mapping[str, Clock], waits: Waits) -> Iterator[str]:
+    error = max(clock.error_ns or 0 for clock in clocks.values())
+    if error > _FINE_CLOCK_NS and error * len(waits.length) > _OF_A_WAIT * waits.length.sum():
+        yield (
+            f"messages fix the hosts' clocks only to within {error / 1e3:,.0f} µs, and each wait "
+            "for another host may be wrong by as much; times in and outside MPI are not affected"
         )
 
 

@@ -181,7 +181,11 @@ static __attribute__((noinline)) int intercept(int function, int form, Word *arg
   return result;
 }
 
-/* Each takes as many words as the longest. Those beyond its own are passed on, and never used. */
+/* Each takes as many words as the longest. Those beyond its own are passed on, and never used.
+ * There are hundreds, and to optimise them would double the time of the build. */
+#ifndef __clang__
+#pragma GCC optimize("O0")
+#endif
 #define PARAMETERS                                                                                 \
   Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l
 #define DEFINE(symbol, function, form)                                                             \
