@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from kernscope.api.doctor import doctor
     from kernscope.api.gap_analysis import gap_analysis
     from kernscope.api.info import info
+    from kernscope.api.instrument import instrument
     from kernscope.api.listing import listing
     from kernscope.api.op import op
     from kernscope.api.profile import profile
     from kernscope.api.report import report
+    from kernscope.api.trace import trace
     from kernscope.model.activity import KernelTime
     from kernscope.model.benchmark import (
         BenchmarkPlan,
@@ -38,8 +40,10 @@ if TYPE_CHECKING:
         Throughput,
     )
     from kernscope.model.benchmark_config import Load
+    from kernscope.model.call_tree import CallRow, FunctionTime
     from kernscope.model.device import Device, DoctorResult, Tool
     from kernscope.model.diff import Change, DiffResult, MetricChange, ServingChange
+    from kernscope.model.functions import Function, FunctionList
     from kernscope.model.gap_analysis import EventTotal, GapAnalysis
     from kernscope.model.kernel_source import KernelSource
     from kernscope.model.listing import (
@@ -49,7 +53,10 @@ if TYPE_CHECKING:
         Listing,
         MetricInfo,
         ProfileInfo,
+        SettingInfo,
+        TraceCounter,
     )
+    from kernscope.model.mpi import HostClock, MpiCall, MpiRank, MpiReport, Traffic
     from kernscope.model.profile import (
         Diagnosis,
         Durations,
@@ -63,6 +70,7 @@ if TYPE_CHECKING:
         RooflinePoint,
         Roofs,
     )
+    from kernscope.model.program import ProcessRow, ProgramReport
     from kernscope.model.results import (
         AnalyzeResult,
         Checks,
@@ -77,6 +85,7 @@ if TYPE_CHECKING:
         Speedup,
         Timing,
     )
+    from kernscope.model.samples import FunctionRow, StackReport
     from kernscope.model.suite import SuiteProblem, SuiteResult
     from kernscope.model.trace_report import (
         Breakdown,
@@ -89,6 +98,7 @@ if TYPE_CHECKING:
         TraceReport,
         TraceStage,
     )
+    from kernscope.model.tracks import Track
     from kernscope.model.work import Peaks
 
 __all__ = [
@@ -97,6 +107,7 @@ __all__ = [
     "BenchmarkPlan",
     "BenchmarkResult",
     "Breakdown",
+    "CallRow",
     "Change",
     "Checks",
     "CollectiveRow",
@@ -111,10 +122,15 @@ __all__ = [
     "EventTotal",
     "Finding",
     "Formula",
+    "Function",
+    "FunctionList",
+    "FunctionRow",
+    "FunctionTime",
     "GapAnalysis",
     "GapRow",
     "Gpu",
     "GpuMonitor",
+    "HostClock",
     "Interrupted",
     "KernelProfile",
     "KernelResult",
@@ -134,12 +150,17 @@ __all__ = [
     "MetricInfo",
     "MetricValue",
     "Mismatch",
+    "MpiCall",
+    "MpiRank",
+    "MpiReport",
     "OpCase",
     "OpResult",
     "OperatorRow",
     "Peaks",
+    "ProcessRow",
     "ProfileInfo",
     "ProfileResult",
+    "ProgramReport",
     "RankRow",
     "Reading",
     "Roof",
@@ -148,8 +169,10 @@ __all__ = [
     "RunInfo",
     "ServerLaunch",
     "ServingChange",
+    "SettingInfo",
     "ShapeCase",
     "Speedup",
+    "StackReport",
     "StageAnalysis",
     "StageFiles",
     "SuiteProblem",
@@ -157,8 +180,11 @@ __all__ = [
     "Throughput",
     "Timing",
     "Tool",
+    "TraceCounter",
     "TraceReport",
     "TraceStage",
+    "Track",
+    "Traffic",
     "UsageError",
     "__version__",
     "analyze",
@@ -169,16 +195,18 @@ __all__ = [
     "doctor",
     "gap_analysis",
     "info",
+    "instrument",
     "listing",
     "op",
     "profile",
     "report",
+    "trace",
 ]
 
 _RECORDS = (
     *("results", "device", "activity", "suite"),
     *("trace_report", "work", "gap_analysis", "kernel_source", "diff", "profile", "listing"),
-    "benchmark",
+    *("benchmark", "program", "call_tree", "functions", "mpi", "samples", "tracks"),
 )
 
 if not TYPE_CHECKING:

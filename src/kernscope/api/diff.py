@@ -16,15 +16,17 @@ from kernscope.model.benchmark import BenchmarkResult
 from kernscope.model.diff import DiffResult
 from kernscope.model.errors import UsageError
 from kernscope.model.profile import ProfileResult
+from kernscope.model.program import ProgramReport
 from kernscope.model.trace_report import TraceReport
 from kernscope.present.diff import summary_of
 
 _Report = TraceReport | ProfileResult
+_Side = str | os.PathLike[str] | _Report | ProgramReport | BenchmarkResult
 
 
 def diff(
-    before: str | os.PathLike[str] | TraceReport | ProfileResult | BenchmarkResult,
-    after: str | os.PathLike[str] | TraceReport | ProfileResult | BenchmarkResult,
+    before: _Side,
+    after: _Side,
     *,
     fail_above: float | None = None,
     allow_different: bool = False,
@@ -93,6 +95,8 @@ def _of_reports(
 
 
 def _stored(given: object, name: str) -> stored_results.Stored | Path:
+    if isinstance(given, ProgramReport):
+        return _comparable(given)
     if isinstance(given, _Report | BenchmarkResult):
         return given
     if not isinstance(given, str | os.PathLike):
@@ -109,10 +113,10 @@ def _stored(given: object, name: str) -> stored_results.Stored | Path:
     return stored_results.read(path) or path
 
 
-def _name(given: str | os.PathLike[str] | _Report | BenchmarkResult) -> str | os.PathLike[str]:
+def _name(given: _Side) -> str | os.PathLike[str]:
     if isinstance(given, BenchmarkResult):
         return given.workspace_dir
-    return given.path or "the profile" if isinstance(given, _Report) else given
+    return given.path or "the profile" if isinstance(given, _Report | ProgramReport) else given
 
 
 def _report(found: _Report | Path, shapes_from: str | os.PathLike[str] | None) -> _Report:
@@ -120,7 +124,17 @@ def _report(found: _Report | Path, shapes_from: str | os.PathLike[str] | None) -
         return found
     from kernscope.api.report import report  # results and saved reports need no trace reader
 
-    return report(found, shapes_from=shapes_from)
+    return _comparable(report(found, shapes_from=shapes_from))
+
+
+def _comparable(report: _Report | ProgramReport) -> _Report:
+    if not isinstance(report, ProgramReport):
+        return report
+    if report.device is None:
+        raise UsageError(
+            f"{report.path} has no GPU work, which is what is compared; see each with `report`"
+        )
+    return report.device
 
 
 def _refuse(differences: list[str], allowed: bool) -> None:

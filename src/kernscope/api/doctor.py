@@ -1,5 +1,8 @@
 """`kernscope.doctor`."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 from kernscope.collect import cupti
 from kernscope.hardware import devices, tools
 from kernscope.model.device import DoctorResult
@@ -8,8 +11,14 @@ from kernscope.model.device import DoctorResult
 def doctor(*, build: bool = False) -> DoctorResult:
     """List this machine's devices, drivers, compilers and profilers.
 
-    `build` also compiles the native collector now, in place of on first use.
+    `build` also compiles the native collectors now, in place of on first use.
     """
     found = (*devices.accelerators(), devices.cpu())
-    built = (str(cupti.build()), str(cupti.build_for_counters())) if build else ()
+    built = tuple(str(library()) for library in _libraries()) if build else ()
     return DoctorResult(devices=found, tools=tuple(tools.survey(found)), built=built)
+
+
+def _libraries() -> list[Callable[[], Path]]:
+    from kernscope.collect.tracing import supervisor
+
+    return [cupti.build, cupti.build_for_counters, *supervisor.LIBRARIES.values()]

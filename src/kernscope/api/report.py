@@ -8,9 +8,11 @@ from typing import TypeVar
 from kernscope.api import report_counters
 from kernscope.api.report_counters import Choice
 from kernscope.formats.counters import opening
+from kernscope.formats.tracing import run_folder, wall_clock
 from kernscope.hardware import peaks as known_peaks
 from kernscope.model.errors import UsageError, suggest
 from kernscope.model.profile import ProfileResult
+from kernscope.model.program import ProgramReport
 from kernscope.model.trace_report import TraceReport
 from kernscope.process import files
 
@@ -28,6 +30,7 @@ def report(
     peaks: str | os.PathLike[str] | None = None,
     output_dir: str | os.PathLike[str] | None = None,
     format: str = "csv",
+    perfetto: str | os.PathLike[str] | None = None,
     input_len: int | None = None,
     output_len: int | None = None,
     concurrency: int | None = None,
@@ -41,13 +44,16 @@ def report(
     per_dispatch: bool = False,
     roof_only: bool = False,
     kernel_names: bool = False,
-) -> TraceReport | ProfileResult:
+) -> TraceReport | ProfileResult | ProgramReport:
     """Say where a trace's time went, or what a workload's hardware counters show.
 
     For a trace, `path` is a profiler's file or a folder of ranks. `shapes_from` is an eager or a
     capture trace, or a folder of them, that gives replayed graphs their shapes. `split_by` has
     names of annotations, or patterns with `*`; empty, it means all. With `output_dir`, the tables
     are written there as `format`; the three sizes only name the stages' files.
+
+    The folder of a `trace`, and rocprof-sys's `wall_clock` files, give a ProgramReport; the former's
+    files are written again to `output_dir`. `perfetto` is a file to write any timeline to.
 
     The arguments from `kernel` on are for counters, and give a ProfileResult even where there is a
     trace. A `kernel` is a place by time, from 0, or a name or a pattern. A `block` is an id of
@@ -72,8 +78,10 @@ def report(
         roof_only=roof_only,
         kernel_names=kernel_names,
     )
-    found = opening.locate(where)
+    timeline = Path(perfetto).expanduser() if perfetto else None
+    patterns = [split_by] if isinstance(split_by, str) else split_by
     for_traces = {
+        "--perfetto": perfetto,
         "--shapes-from": shapes_from,
         "--split-by": split_by,
         "--rank": rank,
@@ -82,6 +90,26 @@ def report(
         "--output-len": output_len,
         "--concurrency": concurrency,
     }
+    given = [*choice.flags(), *(flag for flag, value in for_traces.items() if value is not None)]
+    if records := run_folder.find(where):
+        from kernscope.api import report_program
+
+        _only(given, ("--rank", "--split-by", "--perfetto"), f"{where}, which `trace` wrote")
+        return report_program.of_records(
+            records,
+            rank=rank,
+            patterns=patterns,
+            peaks=given_peaks,
+            folder=output,
+            perfetto=timeline,
+        )
+    if tables := [where] if wall_clock.claims(where) else wall_clock.find(where):
+        from kernscope.api import report_program
+
+        given += ["-o"] * bool(output) + ["--peaks"] * bool(peaks)
+        _only(given, ("--rank",), f"{where}, whose call trees have no timeline and no counters")
+        return report_program.of_wall_clocks(where, tables, rank)
+    found = opening.locate(where)
     if found and (choice.flags() or not (found.is_traced and _has_trace(where))):
         _refuse(for_traces, where, choice)
         return report_counters.report(found, choice, given_peaks, output)
@@ -98,12 +126,13 @@ def report(
         return report_trace.report(
             path,
             shapes_from=shapes_from,
-            patterns=[split_by] if isinstance(split_by, str) else split_by,
+            patterns=patterns,
             rank=rank,
             peaks=given_peaks,
             counters=found,
             folder=output,
             form=format,
+            perfetto=timeline,
             sizes={"ISL": input_len, "OSL": output_len, "CONC": concurrency},
         )
     except UsageError as error:
@@ -111,6 +140,11 @@ def report(
             raise
         found = found._replace(warnings=(f"only the counters are shown: {error}",))
     return report_counters.report(found, choice, given_peaks, output)
+
+
+def _only(given: Sequence[str], allowed: Sequence[str], what: str) -> None:
+    for flag in (flag for flag in given if flag not in allowed):
+        raise UsageError(f"{flag} is not for {what}; leave it out")
 
 
 def _several(given: T | Sequence[T] | None) -> tuple[T, ...]:

@@ -12,7 +12,7 @@ from kernscope.analysis.traces import donors, steps
 from kernscope.analysis.traces.graphs import Lender
 from kernscope.analysis.traces.launches import launches_of
 from kernscope.analysis.traces.survey import Survey
-from kernscope.api import report_counters
+from kernscope.api import report_counters, report_perfetto
 from kernscope.formats import stage_csv, table_files
 from kernscope.formats.counters.opening import Located
 from kernscope.formats.traces.discovery import Found, discover
@@ -20,7 +20,7 @@ from kernscope.formats.traces.needs import EVERYTHING
 from kernscope.formats.traces.reading import Reading
 from kernscope.formats.traces.source import Source
 from kernscope.model.errors import UsageError, suggest
-from kernscope.model.timeline import Kind
+from kernscope.model.timeline import Kind, Timeline
 from kernscope.model.trace_report import TraceReport
 from kernscope.model.work import STAGES, Peaks
 from kernscope.present.trace_summary import summary_of
@@ -40,6 +40,7 @@ def report(
     counters: Located | None,
     folder: Path | None,
     form: str,
+    perfetto: Path | None,
     sizes: dict[str, int | None],
 ) -> TraceReport:
     if folder:
@@ -66,16 +67,31 @@ def report(
     _check(result, rank, seen, patterns or ())
     warnings = [*reading.errors, *reading.warnings, *result.warnings]
     warnings += _unshaped(result) if shapes_from else []
+    warnings += report_perfetto.convert(path, perfetto, rank=rank) if perfetto else []
     if counters and rank is not None and len(set(seen)) > 1:
         warnings.append("no counters are shown with --rank; name that rank's own folder")
         counters = None
-    result = structs.replace(result, warnings=tuple(warnings), summary=summary_of(result))
+    result = structs.replace(
+        result, warnings=tuple(dict.fromkeys(warnings)), summary=summary_of(result)
+    )
     if counters:
         result = report_counters.added_to(result, counters, peaks)
+    written = (str(perfetto),) if perfetto else ()
     if not folder:
-        return result
+        return structs.replace(result, files=written)
     workload = stage_csv.workload(sizes, found.folder)
-    return structs.replace(result, files=_write(result, folder, form, workload))
+    return structs.replace(result, files=(*written, *_write(result, folder, form, workload)))
+
+
+def of_timelines(
+    path: Path, timelines: Sequence[Timeline], patterns: Sequence[str] | None, peaks: Peaks | None
+) -> TraceReport:
+    survey = Survey(Lender([], []), None if patterns is None else patterns or ["*"], peaks)
+    for timeline in timelines:
+        survey.add(timeline)
+    result = survey.report(os.fspath(path))
+    _check(result, None, [], patterns or ())
+    return structs.replace(result, summary=summary_of(result))
 
 
 def _lender(found: Found, shapes_from: str | os.PathLike[str] | None, reading: Reading) -> Lender:

@@ -37,6 +37,10 @@ def main(argv: list[str] | None = None) -> int:
 
             gc.freeze()  # or workers would copy, and the exit would search, all that was imported
             return trace_commands.run(arguments)
+        if arguments.command in ("trace", "instrument"):
+            from kernscope.cli import program_commands
+
+            return program_commands.run(arguments)
         if arguments.command in ("profile", "list", "info"):
             from kernscope.cli import profile_commands
 

@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 
 from rich_argparse import RawDescriptionRichHelpFormatter
 
-from kernscope.cli import benchmark_flags, profile_flags, trace_flags
+from kernscope.cli import benchmark_flags, profile_flags, program_flags, trace_flags
 from kernscope.model.errors import UsageError, nearest
 from kernscope.model.settings import OP_SEED, OUTPUT_DIR, Settings
 from kernscope.model.version import VERSION
 
 _DEFAULTS = Settings()
+_RUN_A_PROGRAM = ("profile", "trace", "instrument")
 
 
 class _Formatter(RawDescriptionRichHelpFormatter):
@@ -73,6 +74,19 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.Argument
             functools.partial(profile_flags.profile, separated=end < len(words)),
         ),
         (
+            "trace",
+            "record a whole program: GPU work, MPI calls, ranges and call stacks",
+            "--sample 100 -- ./app\n  mpirun -np 4 kernscope trace -- ./app",
+            program_flags.trace,
+        ),
+        (
+            "instrument",
+            "trace a program with the calls of its own functions",
+            "-- ./app\n  kernscope instrument --simulate --print-available functions -- ./app\n"
+            "  kernscope instrument -o app.inst -- ./app",
+            program_flags.instrument,
+        ),
+        (
             "report",
             "say where a trace's time goes, or what recorded counters show",
             "trace.json.gz\n  kernscope report workloads/run1 -k 0 -b memory_cache",
@@ -93,7 +107,12 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.Argument
             "before.json.gz after.json.gz --fail-above 5%",
             _diff,
         ),
-        ("list", "list metrics, profiles, devices or counters", "metrics", profile_flags.listing),
+        (
+            "list",
+            "list metrics, profiles, devices, counters or settings",
+            "metrics",
+            profile_flags.listing,
+        ),
         (
             "info",
             "explain a metric, a profile or a counter",
@@ -102,16 +121,16 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.Argument
         ),
         ("doctor", "list devices, drivers, compilers and profilers", "--json", _doctor),
     ):
-        description = f"{summary.capitalize()}.\n\n  kernscope {name} {example}"
+        description = f"{summary[0].upper()}{summary[1:]}.\n\n  kernscope {name} {example}"
         commands[name] = command = subparsers.add_parser(
             name, help=summary, description=description
         )
         add_flags(command)
         _global_flags(command, before_command=False)
-    profiling = next((word for word in words[:end] if word in commands), None) == "profile"
-    arguments, extra = parser.parse_known_args(words[:end] if profiling else words)
+    runs_one = next((word for word in words[:end] if word in commands), None) in _RUN_A_PROGRAM
+    arguments, extra = parser.parse_known_args(words[:end] if runs_one else words)
     chosen = commands.get(arguments.command, parser)
-    if arguments.command == "profile":
+    if arguments.command in _RUN_A_PROGRAM:
         _program(arguments, extra, words[end + 1 :], chosen)
         return arguments, parser
     for word in extra:
@@ -128,7 +147,7 @@ def _program(
         raise _unrecognised(
             extra[0], arguments, parser, "if it is the program's, put -- before both"
         )
-    arguments.target = profile_flags.program(arguments.target, extra, after)
+    arguments.target = profile_flags.program(arguments.command, arguments.target, extra, after)
 
 
 def _unrecognised(
@@ -148,7 +167,13 @@ def _global_flags(parser: _Parser, *, before_command: bool) -> None:
     add("--json", action="store_true", help="print the result as JSON, alone", **unset)
     add("-v", "--verbose", action="store_true", help="log each step; show tracebacks", **unset)
     short = [] if "-c" in parser.flags() else ["-c"]  # for `list` it is Metrix's --category
-    add(*short, "--config", metavar="FILE", help="a YAML file of defaults", **unset)
+    add(
+        *short,
+        "--config",
+        metavar="FILE",
+        help="a file of defaults: YAML, or for trace its settings",
+        **unset,
+    )
     add("-e", "--environment", metavar="NAME", help="where kernels run: local", **unset)
     add("-w", "--workers", type=int, help=argparse.SUPPRESS, **unset)
     if "--docker-image" not in parser.flags():
@@ -231,7 +256,7 @@ def _diff(parser: argparse.ArgumentParser) -> None:
 
 
 def _doctor(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--build", action="store_true", help="compile the native collector now")
+    parser.add_argument("--build", action="store_true", help="compile the native collectors now")
 
 
 def _kernel_flags(parser: argparse.ArgumentParser, what: str) -> argparse._ArgumentGroup:

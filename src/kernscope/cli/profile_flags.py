@@ -172,15 +172,17 @@ def _architecture_flag(add: Any) -> None:
     add("--arch", help="only this architecture, as in sm_90 or gfx942, or a device's name")
 
 
-def program(target: str | None, stray: Sequence[str], after: list[str]) -> str | list[str]:
+def program(
+    verb: str, target: str | None, stray: Sequence[str], after: list[str]
+) -> str | list[str]:
     """What to run: one string to be split by shell rules, or the words `after` --."""
     words = [*([] if target is None else [target]), *stray, *after]
     if not words:
-        raise UsageError("no program to profile; write `kernscope profile ./app`")
+        raise UsageError(f"no program to {verb}; write `kernscope {verb} ./app`")
     if stray or (target is not None and after):
         raise UsageError(
             "a program's arguments could be taken for flags; put all of it last, as in "
-            f"`kernscope profile -- {shlex.join(words)}`"
+            f"`kernscope {verb} -- {shlex.join(words)}`"
         )
     is_file = os.access(words[0], os.F_OK)  # whose name may have spaces
     return words if is_file or len(words) > 1 else words[0]

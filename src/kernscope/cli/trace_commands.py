@@ -2,6 +2,7 @@
 
 import functools
 from argparse import Namespace
+from typing import Any
 
 import kernscope
 from kernscope.cli import benchmark_flags, profile_flags
@@ -11,6 +12,7 @@ from kernscope.formats import documents
 from kernscope.model.diff import DiffResult
 from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.profile import ProfileResult
+from kernscope.model.program import ProgramReport
 from kernscope.model.settings import TOP_K
 from kernscope.process import children
 
@@ -34,16 +36,18 @@ def _report(arguments: Namespace) -> int:
     if isinstance(result, ProfileResult):
         show_profile(arguments, result, arguments.top_k or arguments.top)
         return 0
-    from kernscope.present import trace_report
+    from kernscope.present import program, trace_report
 
-    shown = functools.partial(trace_report.show_report, top=arguments.top_k or TOP_K)
-    show(arguments.json, result, functools.partial(documents.of_record, "report"), shown)
+    is_program = isinstance(result, ProgramReport)
+    tables: Any = program.show_program if is_program else trace_report.show_report
+    document = functools.partial(documents.of_record, "trace" if is_program else "report")
+    show(arguments.json, result, document, functools.partial(tables, top=arguments.top_k or TOP_K))
     warn(result.warnings)
     return 0
 
 
 def _compare(arguments: Namespace, before: Namespace, after: Namespace) -> int:
-    for name in ("output_dir", "roof_only", "kernel_names", "per_dispatch"):
+    for name in ("output_dir", "perfetto", "roof_only", "kernel_names", "per_dispatch"):
         if getattr(arguments, name):
             flag = f"--{name.replace('_', '-')}"
             raise UsageError(f"{flag} is for one path, and two are compared; leave it out")

@@ -9,7 +9,12 @@ from kernscope.model.settings import TOP_K
 
 def report(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to read").add_argument
-    add("path", nargs="?", metavar="PATH", help="a trace, a folder of ranks, or a workload")
+    add(
+        "path",
+        nargs="?",
+        metavar="PATH",
+        help="a trace, a folder of ranks or of `trace`, or a workload",
+    )
     add(
         "-p",
         "--path",
@@ -30,9 +35,10 @@ def report(parser: argparse.ArgumentParser) -> None:
     )
     peaks_flag(add)
     group = parser.add_argument_group("output")
-    _top_flag(group)
+    top_flag(group)
     add = group.add_argument
     add("-o", "--output-dir", metavar="DIR", help="write the tables and any roofline there")
+    add("--perfetto", metavar="FILE", help="write the timeline there, for ui.perfetto.dev")
     add("--format", choices=("csv", "parquet"), help="of the tables under -o (default csv)")
     for flag, word in (("--input-len", "ISL"), ("--output-len", "OSL"), ("--concurrency", "CONC")):
         add(flag, type=int, metavar="N", help=f"the {word} in the names of the stages' CSVs")
@@ -45,7 +51,7 @@ def diff(parser: argparse.ArgumentParser) -> None:
     add("after", metavar="B", help="a later one of the same kind")
     _shapes_flag(group)
     add("--allow-different", action="store_true", help="compare across devices or methods")
-    _top_flag(parser.add_argument_group("output"))
+    top_flag(parser.add_argument_group("output"))
 
 
 def peaks_flag(add: Callable[..., object]) -> None:
@@ -60,5 +66,5 @@ def _shapes_flag(group: argparse._ArgumentGroup) -> None:
     )
 
 
-def _top_flag(group: argparse._ArgumentGroup) -> None:
+def top_flag(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--top-k", type=int, metavar="N", help=f"rows in a table (default {TOP_K})")

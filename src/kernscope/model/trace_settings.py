@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+_FOR_EVER = 2**62
+
 
 class TraceSettings(Struct, frozen=True, kw_only=True):
     """Times are seconds. `duration` None is to the end, and `sample_hz` None takes no samples.
@@ -35,3 +37,9 @@ class TraceSettings(Struct, frozen=True, kw_only=True):
     time_output: bool = True
     time_format: str = "%F_%H.%M"
     use_pid: bool = True
+
+    def window(self, start_ns: int) -> tuple[int, int]:
+        """In nanoseconds since 1970. With no delay it is open, whatever a host's clock says."""
+        since = min(start_ns + round(self.delay * 1e9), _FOR_EVER)
+        until = _FOR_EVER if self.duration is None else since + round(self.duration * 1e9)
+        return since if self.delay else 0, min(until, _FOR_EVER)

@@ -95,7 +95,7 @@ def _names(rows: Sequence[CallRow | FunctionTime]) -> dict[str, str]:
         if kind == "gpu_work":
             alike[short_name(name)].append(name)
         else:
-            alike[cut(name if kind == "range" else _function(name), NAME_WIDTH)].append(name)
+            alike[cut(name if kind == "range" else function_name(name), NAME_WIDTH)].append(name)
     return {
         name: short + f" ({number})" * (number > 1)
         for short, names in alike.items()
@@ -103,7 +103,7 @@ def _names(rows: Sequence[CallRow | FunctionTime]) -> dict[str, str]:
     }
 
 
-def _function(name: str) -> str:
+def function_name(name: str) -> str:
     """A C++ name without its parameters, and if it is long, its templates' arguments and type."""
     if "::" not in name and not re.search(r"\S\(", name):
         return name

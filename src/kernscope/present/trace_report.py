@@ -27,6 +27,10 @@ _ORIGINS = {
 def show_report(console: Console, report: TraceReport, top: int) -> None:
     for sentence in report.summary:
         console.print(plain(sentence), soft_wrap=False)
+    show_work(console, report, top)
+
+
+def show_work(console: Console, report: TraceReport, top: int) -> None:
     _devices(console, report)
     if (ranks := rank_count(report)) > 1:
         console.print(f"\nFrom here on, calls and totals are sums over the {ranks} ranks.")

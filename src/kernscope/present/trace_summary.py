@@ -28,9 +28,14 @@ _PLURALS = {
 
 
 def summary_of(report: TraceReport) -> tuple[str, ...]:
+    return (*of_device(report), *(_coverage(report) if report.total_us else ()))
+
+
+def of_device(report: TraceReport) -> tuple[str, ...]:
+    """All but how much of the work has a cost model."""
     if not report.total_us:
         return ("No time was recorded in kernels, copies or operators.",)
-    parts = (_activity, _dominant, _idle, _communication, _copies, _saving, _coverage)
+    parts = (_activity, _dominant, _idle, _communication, _copies, _saving)
     return tuple(sentence for part in parts for sentence in part(report))
 
 

@@ -31,7 +31,13 @@ def records_folder(parent: Path, stamp: str | None, place: launchers.Place | Non
     return records
 
 
-def is_first(records: Path, task: str) -> bool:
+def is_last(records: Path, place: launchers.Place) -> bool:
+    """Says that this rank is done. Exactly one is the last, once all are."""
+    _is_first(records, f"done-{place.rank}")
+    return len(list(records.glob(".done-*"))) >= place.size and _is_first(records, "merge")
+
+
+def _is_first(records: Path, task: str) -> bool:
     """Whether no other rank has asked for this task."""
     try:
         (records / f".{task}").touch(exist_ok=False)
@@ -49,7 +55,7 @@ def _join(parent: Path, stamp: str | None, place: launchers.Place) -> tuple[str,
         offer = f"{secrets.token_hex(8)} {time.time():.0f} {stamp or ''}"
         launch, since, agreed = _agree(folder, offer).split(" ", 2)
         recent = name or time.time() - int(since) < _NAMELESS_SECONDS
-        if recent and is_first(folder, str(place.rank)):
+        if recent and _is_first(folder, str(place.rank)):
             break
     return launch, agreed or None
 

@@ -10,7 +10,6 @@ from kernscope.model.trace_settings import TraceSettings
 from kernscope.process import build_cache, launchers
 
 NATIVE = Path(__file__).with_name("native")
-_FOR_EVER = 2**62
 # For code that runs between a function and its caller, which may have values in any register.
 NO_VECTOR_REGISTERS = ("-ffreestanding", "-U_FORTIFY_SOURCE", "-Wl,-z,now") + (
     ("-mgeneral-regs-only",) if platform.machine() in ("x86_64", "aarch64") else ()
@@ -41,7 +40,7 @@ def variables(
             f"the loader cannot preload from {build_cache.cache_root()}; set KERNSCOPE_CACHE to a "
             "path without spaces or colons"
         )
-    since, until = window(settings, start_ns)
+    since, until = settings.window(start_ns)
     return {
         "LD_PRELOAD": " ".join([*paths, inherited.get("LD_PRELOAD", "")]).strip(),
         # Or a program built with AddressSanitizer refuses to start.
@@ -54,10 +53,3 @@ def variables(
         "KERNSCOPE_TRACE_LAUNCHERS": f" {' '.join(launchers.PROGRAMS)} ",
         "KERNSCOPE_TRACE_RANKS": " ".join(map(" ".join, launchers.RANK_VARIABLES)),
     }
-
-
-def window(settings: TraceSettings, start_ns: int) -> tuple[int, int]:
-    """In nanoseconds since 1970. Without a delay it is open, whatever another host's clock says."""
-    since = min(start_ns + round(settings.delay * 1e9), _FOR_EVER)
-    until = _FOR_EVER if settings.duration is None else since + round(settings.duration * 1e9)
-    return since if settings.delay else 0, min(until, _FOR_EVER)

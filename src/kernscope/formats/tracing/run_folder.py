@@ -1,4 +1,7 @@
-"""The folder of a traced launch. All else in it is made from the folder `records` inside."""
+"""The folder of a traced launch. All else in it is made from the folder `records` inside.
+
+That has the devices' tracks, and a folder for each rank with its manifest and its processes' files.
+"""
 
 import re
 from pathlib import Path
@@ -11,9 +14,10 @@ from kernscope.model.errors import UsageError
 from kernscope.model.trace_settings import TraceSettings
 from kernscope.process import files
 
-RECORDS = "records"
+RECORDS, VENDOR = "records", "vendor"
 _VERSION = 1
-_MANIFESTS = "run-*.json"
+_MANIFEST = "run.json"
+_MANIFESTS = f"rank-*/{_MANIFEST}"
 _NUMBERED = re.compile(rf"{RECORDS}(?:_(\d+))?")
 
 
@@ -21,7 +25,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """One `kernscope trace`: a rank's, or the whole program's. Times are its host's CLOCK_BOOTTIME.
 
     Until `status` is set, `end` is when the program was last seen running. A status below 0 is the
-    signal that killed it. `written` says that its own files are.
+    signal that killed it. The window counts from `start_ns`, which is since 1970.
     """
 
     format_version: int = _VERSION
@@ -31,11 +35,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     rank: int | None
     world_size: int | None
     wall_ns: int
+    start_ns: int
     pid: int
     start: int
     end: int
     status: int | None = None
-    written: bool = False
     warnings: tuple[str, ...] = ()
 
 
@@ -43,13 +47,12 @@ class _Versioned(Struct):
     format_version: int
 
 
-def vendor_folder(records: Path, rank: int | None) -> Path:
-    return records / f"vendor-{rank or 0}"
+def of_rank(records: Path, rank: int | None) -> Path:
+    return records / f"rank-{rank or 0}"
 
 
 def write(records: Path, manifest: Manifest) -> None:
-    name = _MANIFESTS.replace("*", str(manifest.rank or 0))
-    files.write_whole(records / name, documents.encode(manifest))
+    files.write_whole(of_rank(records, manifest.rank) / _MANIFEST, documents.encode(manifest))
 
 
 def read(records: Path) -> tuple[list[Manifest], list[str]]:

@@ -15,13 +15,14 @@ from kernscope.model.errors import UsageError
 
 TITLE = "REAL-CLOCK TIMER (I.E. WALL-CLOCK TIMER)"
 GPU_TITLE = "ROCM TRACER (ACTIVITY API)"
+SAMPLE_TITLE = "CPU CLOCK TIME (VIA SAMPLING)"
 
 _HEADINGS = "LABEL|COUNT|DEPTH|METRIC|UNITS|SUM|MEAN|MIN|MAX|VAR|STDDEV|% SELF"
 _LEAST_WIDTHS = (8, 6, 6, 8, 6, 8, 8, 8, 8, 8, 8, 6)
 _WORDS = (0, 3, 4)
 # A longer label pushes its own row out of line, and does not pad all the others.
 _WIDEST_LABEL = 240
-_METRICS: dict[CallKind, str] = {"gpu_work": "roctracer", "sample": "sampling_wall_clock"}
+_METRICS: dict[CallKind, str] = {"gpu_work": "roctracer", "sample": "sampling_cpu_clock"}
 _MICROSECONDS = {
     "psec": 1e-6,
     "nsec": 1e-3,

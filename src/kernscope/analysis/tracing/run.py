@@ -1,0 +1,153 @@
+"""Everything that a launch recorded, read from its folder."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct, field, structs
+
+from kernscope.analysis.tracing import series as device_series
+from kernscope.formats.tracing import mpi, process, run_folder, samples, series
+from kernscope.formats.tracing.records import SUFFIX, Records, Stream
+from kernscope.formats.tracing.run_folder import Manifest
+from kernscope.model.errors import UsageError
+from kernscope.model.mpi import MpiLog
+from kernscope.model.recording import Process, Series
+from kernscope.model.samples import Samples
+from kernscope.model.timeline import NONE, Kind, Timeline, looked_up
+
+_DROPPED = {
+    Stream.PATHS: "calls that no table counts",
+    Stream.CALLS: "function calls",
+    Stream.LONG_CALLS: "function calls",
+    Stream.RANGES: "ranges",
+    Stream.GPU_CALLS: "GPU calls",
+    Stream.GPU_WORK: "GPU events",
+    Stream.SAMPLES: "samples",
+    Stream.FRAMES: "stack frames",
+    Stream.MPI_CALLS: "MPI calls",
+    Stream.MPI_MESSAGES: "MPI messages",
+    Stream.MPI_COLLECTIVES: "MPI collectives",
+}
+
+
+class Traced(Struct, frozen=True, kw_only=True):
+    process: Process
+    manifest: Manifest
+    mpi: MpiLog | None = None
+    samples: Samples | None = None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """`series` are by host. `dropped` counts what found no room, by what it was."""
+
+    manifests: Sequence[Manifest]
+    traced: list[Traced] = []
+    series: dict[str, list[Series]] = {}
+    dropped: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = []
+
+
+def read(records: Path, manifests: Sequence[Manifest]) -> Run:
+    """What those ranks recorded, and the tracks of their hosts."""
+    run = Run(manifests=manifests)
+    tracks = series.read(records, run.warnings)
+    run.series.update({each.host: tracks.get(each.host, []) for each in manifests})
+    for manifest in manifests:
+        run.warnings.extend(manifest.warnings)
+        _add_rank(run, run_folder.of_rank(records, manifest.rank), manifest)
+    run.traced.sort(key=lambda each: (each.process.rank is not None, each.process.rank))
+    return run
+
+
+def _add_rank(run: Run, folder: Path, manifest: Manifest) -> None:
+    since, until = (t - manifest.wall_ns for t in manifest.settings.window(manifest.start_ns))
+    vendor = device_series.of_vendor(
+        folder / run_folder.VENDOR, manifest.wall_ns, (max(since, 0), until)
+    )
+    run.series[manifest.host] += vendor.series
+    run.warnings.extend(vendor.warnings)
+    timelines = dict(vendor.timelines)
+    files = sorted(_opened(folder, run.warnings), key=lambda records: records.start)
+    # As with torchrun under srun: the inner launcher's ranks are the ones that count.
+    nested = any(each.world_size not in (None, manifest.world_size) for each in files)
+    last_of = {each.pid: each for each in files}
+    for records in files:
+        if nested and records.world_size == manifest.world_size:
+            records.rank = records.world_size = None
+        is_last = last_of[records.pid] is records
+        seen_until = manifest.end if is_last and records.pid == manifest.pid else 0
+        log, sampled = mpi.read(records), samples.read(records)
+        found = process.read(
+            records,
+            log.timeline if log else None,
+            vendor=timelines.pop(records.pid, None) if is_last else None,
+            sampled=np.unique(sampled.thread).tolist() if sampled else (),
+            seen_until=seen_until,
+        )
+        run.warnings.extend([*records.notes(), *(sampled.warnings if sampled else ())])
+        if records.cut_short:
+            run.warnings.append(f"{records.path} is cut short, and some of its events are missing")
+        for stream, count in records.dropped.items():
+            run.dropped[_DROPPED.get(stream, "names")] += count
+        if len(found.timeline.events) or sampled or any(row.depth for row in found.tree):
+            _add(run, Traced(process=found, manifest=manifest, mpi=log, samples=sampled))
+    for pid, timeline in timelines.items():
+        if len(timeline.events):
+            _add(run, Traced(process=_of_vendor(timeline, pid, manifest), manifest=manifest))
+
+
+def _opened(folder: Path, warnings: list[str]) -> Iterator[Records]:
+    for path in folder.glob(f"*{SUFFIX}"):
+        try:
+            yield Records(path)
+        except UsageError as error:
+            warnings.append(f"{error}: skipped")
+
+
+def _of_vendor(timeline: Timeline, pid: int, manifest: Manifest) -> Process:
+    events = timeline.events
+    timeline = structs.replace(
+        timeline,
+        rank=manifest.rank,
+        world_size=manifest.world_size,
+        base_ns=manifest.wall_ns,
+        extent=(int(events.start.min()), int(events.end.max())),
+    )
+    name = Path(manifest.command[0]).name
+    return process.of_timeline(timeline, manifest.host, pid if pid > 0 else manifest.pid, name)
+
+
+def _add(run: Run, traced: Traced) -> None:
+    timeline = after_launches(traced.process.timeline)
+    run.warnings.extend(timeline.warnings)
+    changed = structs.replace(traced.process, timeline=timeline)
+    run.traced.append(structs.replace(traced, process=changed))
+
+
+def after_launches(timeline: Timeline) -> Timeline:
+    """A device has a clock of its own. If work starts before its launch, all of it is moved."""
+    events, work, calls = timeline.events, timeline.device_rows(), timeline.rows(Kind.CALL)
+    calls = calls[np.argsort(events.start[calls], kind="stable")]
+    call = looked_up(events.link[work], events.link[calls], calls)
+    early = np.where(call != NONE, events.start[call] - events.start[work], 0)
+    if not (early > 0).any():
+        return timeline
+    owners = [lane.owner for lane in timeline.lanes]
+    device = np.array([owners.index(owner) for owner in owners])[events.lane[work]]
+    shifts = np.zeros(len(owners), np.int64)
+    np.maximum.at(shifts, device, early)
+    start, end = events.start.copy(), events.end.copy()
+    start[work] += shifts[device]
+    end[work] += shifts[device]
+    warning = (
+        f"by the device's clock, {int((early > 0).sum()):,} of {len(work):,} kernels and copies "
+        f"began before their launch, so its work is shown {shifts.max() / 1e3:,.1f} µs later; "
+        "their lengths are as recorded"
+    )
+    return structs.replace(
+        timeline,
+        events=structs.replace(events, start=start, end=end),
+        warnings=(*timeline.warnings, warning),
+    )

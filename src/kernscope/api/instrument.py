@@ -1,0 +1,81 @@
+"""`kernscope.instrument`."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernscope.api.trace import PathLike, settings_of, traced
+from kernscope.collect.tracing import functions
+from kernscope.model.errors import UsageError
+from kernscope.model.functions import FunctionChoice, FunctionList
+from kernscope.model.program import ProgramReport
+from kernscope.process import programs
+
+
+def instrument(
+    command: str | Sequence[str],
+    *,
+    include: str | Sequence[str] | None = None,
+    exclude: str | Sequence[str] | None = None,
+    restrict: str | Sequence[str] | None = None,
+    min_size: int = 0,
+    simulate: bool = False,
+    output: PathLike | None = None,
+    sample: float | None = None,
+    delay: float | None = None,
+    duration: float | None = None,
+    counters: str | Sequence[str] | None = None,
+    flat: bool | None = None,
+    mpi: bool | None = None,
+    gpu: bool | None = None,
+    buffer_size: float | None = None,
+    output_dir: PathLike | None = None,
+    config: PathLike | None = None,
+) -> ProgramReport | FunctionList:
+    """Trace a compiled program with the calls of its own functions, which need no rebuild.
+
+    The patterns are regular expressions. `include` adds to the default choice, `restrict` replaces
+    it, and `exclude` always holds. `min_size` is in bytes of code.
+
+    With `simulate`, nothing is run or written, and the result lists the functions. With `output`,
+    it lists them too, and a copy of the program is written there for `trace` to run. The other
+    arguments are those of `trace`.
+    """
+    argv = programs.words("instrument", command, None, {})
+    if min_size < 0:
+        raise UsageError(f"--min-size is {min_size}; give 0 or more")
+    choice = FunctionChoice(
+        include=_several(include),
+        exclude=_several(exclude),
+        restrict=_several(restrict),
+        min_size=min_size,
+    )
+    executable = functions.target(argv)
+    if simulate:
+        return functions.survey(executable, choice)
+    if output:
+        for_a_run = (sample, delay, duration, counters, flat, mpi, gpu, buffer_size, output_dir)
+        if any(value is not None for value in for_a_run):
+            raise UsageError(
+                f"-o runs nothing; give the flags for the run to `kernscope trace -- {output}`"
+            )
+        return functions.write_instrumented(executable, choice, Path(output).expanduser())
+    settings, warnings = settings_of(
+        config,
+        counters,
+        buffer_size,
+        output_dir,
+        sample_hz=sample,
+        delay=delay,
+        duration=duration,
+        flat_profile=flat,
+        mpi=mpi,
+        gpu=gpu,
+    )
+    with tempfile.TemporaryDirectory(prefix="kernscope-") as folder:
+        variables, listed = functions.variables(executable, choice, Path(folder))
+        return traced(argv, settings, variables, [*warnings, *listed.warnings])
+
+
+def _several(patterns: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns or ())

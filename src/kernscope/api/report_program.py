@@ -1,0 +1,177 @@
+"""`kernscope.report`, for a traced launch and for rocprof-sys's files."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from kernscope.analysis.tracing import run as runs
+from kernscope.analysis.tracing import series, stacks, trees
+from kernscope.analysis.tracing.mpi import MpiAnalysis
+from kernscope.analysis.tracing.run import Run
+from kernscope.api import trace_files
+from kernscope.formats.tracing import run_folder, wall_clock
+from kernscope.formats.tracing.run_folder import Manifest
+from kernscope.model.errors import UsageError
+from kernscope.model.program import ProcessRow, ProgramReport
+from kernscope.model.trace_report import TraceReport
+from kernscope.model.work import Peaks
+from kernscope.present import text
+from kernscope.present.program_summary import summary_of
+from kernscope.process import children, files
+
+_SAMPLED_FUNCTIONS = 100
+
+
+def of_records(
+    records: Path,
+    *,
+    rank: int | None,
+    patterns: Sequence[str] | None,
+    peaks: Peaks | None,
+    folder: Path | None,
+    perfetto: Path | None,
+) -> ProgramReport:
+    manifests, errors = run_folder.read(records)
+    if not manifests:
+        raise UsageError(f"{errors[0].removesuffix(': skipped')}; trace the program again")
+    if perfetto:
+        files.check_writable(perfetto, "--perfetto")
+    if folder:
+        files.check_writable(folder / "perfetto-trace.proto", "-o")
+    run = runs.read(
+        records, [each for each in manifests if rank is None or each.rank in (rank, None)]
+    )
+    run.warnings.extend(errors)
+    if rank is None:
+        run.warnings.extend(_missing(manifests))
+    else:
+        ranks = {each.rank for each in (*manifests, *(each.process for each in run.traced))}
+        _check_rank(rank, ranks)
+        run.traced[:] = [each for each in run.traced if each.process.rank == rank]
+    analysis = trace_files.analyzed(run.traced)
+    result = of_run(records.parent, run, analysis, patterns, peaks)
+    written = []
+    if perfetto:
+        trace_files.write_timeline(perfetto, run, run.traced, analysis)
+        written.append(perfetto)
+    if folder:
+        written += trace_files.write_merged(run, folder, analysis)
+        written += trace_files.write_each(run, folder)
+    return structs.replace(result, files=tuple(map(str, written)))
+
+
+def of_run(
+    path: Path,
+    run: Run,
+    analysis: MpiAnalysis,
+    patterns: Sequence[str] | None = None,
+    peaks: Peaks | None = None,
+) -> ProgramReport:
+    processes = [each.process for each in run.traced]
+    tree = [row for process in processes for row in trees.grafted(process)]
+    sampled = [each.samples for each in run.traced if each.samples]
+    device = _device(path, run, patterns, peaks)
+    statuses = [each.status for each in run.manifests]
+    failed = [each for each in run.manifests if each.status]
+    first = min(failed, key=lambda each: each.end + each.wall_ns, default=None)
+    warnings = [*_endings(run.manifests), *run.warnings, *analysis.warnings, *_drops(run)]
+    warnings += analysis.report.warnings if analysis.report else []
+    warnings += device.warnings if device else []
+    result = ProgramReport(
+        path=str(path),
+        summary=(),
+        command=run.manifests[0].command,
+        exit_status=exit_status(first) if first else None if None in statuses else 0,
+        duration_us=max(each.end - each.start for each in run.manifests) / 1e3,
+        processes=tuple(
+            ProcessRow(
+                name=process.name,
+                host=process.host,
+                pid=process.pid,
+                rank=process.rank,
+                duration_us=(process.end - process.start) / 1e3,
+                threads=len(process.threads),
+                events=len(process.timeline.events),
+            )
+            for process in processes
+        ),
+        functions=tuple(trees.summary(tree, sys.maxsize)),
+        tree=tuple(tree),
+        stacks=stacks.hottest(sampled, _SAMPLED_FUNCTIONS) if sampled else None,
+        mpi=analysis.report,
+        device=device,
+        tracks=tuple(series.summary(run.series)),
+        dropped=dict(run.dropped),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+    return structs.replace(result, summary=summary_of(result, run.manifests[0].settings))
+
+
+def of_wall_clocks(path: Path, found: Sequence[Path], rank: int | None) -> ProgramReport:
+    rows = [row for file in found for row in wall_clock.read(file)]
+    if rank is not None:
+        _check_rank(rank, {row.rank for row in rows})
+        rows = [row for row in rows if row.rank == rank]
+    functions = tuple(trees.summary(rows, sys.maxsize))
+    result = ProgramReport(path=str(path), summary=(), functions=functions, tree=tuple(rows))
+    return structs.replace(result, summary=summary_of(result, None))
+
+
+def exit_status(manifest: Manifest) -> int | None:
+    status = manifest.status
+    return 128 - status if status and status < 0 else status
+
+
+def _device(
+    path: Path, run: Run, patterns: Sequence[str] | None, peaks: Peaks | None
+) -> TraceReport | None:
+    timelines = [each.process.timeline for each in run.traced if each.process.timeline.on_device]
+    if not timelines:
+        if patterns is not None:
+            raise UsageError(f"--split-by splits a GPU's time, and {path} has none; leave it out")
+        return None
+    from kernscope.api import report_trace  # a program without a GPU needs no cost models
+
+    return report_trace.of_timelines(path, timelines, patterns, peaks)
+
+
+def _check_rank(rank: int, ranks: set[int | None]) -> None:
+    if rank not in ranks:
+        known = sorted(each for each in ranks if each is not None)
+        remedy = f"use one of {str(known)[1:-1]}" if known else "leave it out"
+        raise UsageError(f"--rank: there is no rank {rank}; {remedy}")
+
+
+def _missing(manifests: Sequence[Manifest]) -> Iterator[str]:
+    if len(manifests) < (size := manifests[0].world_size or 0):
+        yield (
+            f"this folder has {len(manifests):,} of {size:,} ranks; for all of them, give "
+            "--output-dir a folder that every node shares"
+        )
+
+
+def _endings(manifests: Sequence[Manifest]) -> Iterator[str]:
+    """Once for all the ranks that ended alike."""
+    for status in dict.fromkeys(each.status for each in manifests if each.status != 0):
+        own = [each for each in manifests if each.status == status]
+        who = "the program" if own[0].rank is None else f"rank {own[0].rank}"
+        who += f" (and {len(own) - 1:,} more)" * (len(own) > 1)
+        if status is None:
+            ran = text.duration((own[0].end - own[0].start) / 1e3)
+            how = f"is still running, or was killed with kernscope, after {ran} or more"
+        else:
+            how = children.describe_exit(status, 0)
+        cut = "; calls under way end there, and the last GPU events may be missing"
+        yield f"{who} {how}{cut * (status is None or status < 0)}"
+
+
+def _drops(run: Run) -> Iterator[str]:
+    if run.dropped:
+        counts = ", ".join(f"{count:,} {what}" for what, count in run.dropped.items())
+        megabytes = run.manifests[0].settings.buffer_bytes / 2**20
+        yield (
+            f"dropped for lack of room: {counts}; raise --buffer-size (now {megabytes:g} MiB a "
+            "process), check the disk's free space, or choose a window with --delay and --duration"
+        )

@@ -1,0 +1,127 @@
+"""`kernscope.trace`."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from kernscope.analysis.tracing import run as runs
+from kernscope.api import report_program, trace_files
+from kernscope.collect.tracing import meeting, supervisor
+from kernscope.formats.tracing import placeholders, run_folder
+from kernscope.formats.tracing import settings as trace_settings
+from kernscope.formats.tracing.run_folder import Manifest
+from kernscope.model.errors import KernscopeError, UsageError
+from kernscope.model.program import ProgramReport
+from kernscope.model.trace_settings import TraceSettings
+from kernscope.process import launchers, programs
+
+PathLike = str | os.PathLike[str]
+
+# More is not merged inside the job, whose other ranks would wait, and whose memory may not do.
+_MOST_MERGED_BYTES = 1 << 30
+
+
+def trace(
+    command: str | Sequence[str],
+    *,
+    sample: float | None = None,
+    delay: float | None = None,
+    duration: float | None = None,
+    counters: str | Sequence[str] | None = None,
+    flat: bool | None = None,
+    mpi: bool | None = None,
+    gpu: bool | None = None,
+    buffer_size: float | None = None,
+    output_dir: PathLike | None = None,
+    config: PathLike | None = None,
+) -> ProgramReport:
+    """Run a program once, and record its GPU work, MPI calls and ranges on one timeline.
+
+    `sample` takes call stacks that many times a second. `delay` and `duration` choose a window, in
+    seconds. `buffer_size` bounds each process's records, in MiB. The run gets a time-stamped folder
+    in `output_dir`. An argument that is None comes from the file `config`, or from rocprof-sys's
+    file and variables.
+
+    The program keeps our input and output. If it fails, that is in `exit_status`, and no error.
+    """
+    argv = programs.words("trace", command, None, {})
+    settings, warnings = settings_of(
+        config,
+        counters,
+        buffer_size,
+        output_dir,
+        sample_hz=sample,
+        delay=delay,
+        duration=duration,
+        flat_profile=flat,
+        mpi=mpi,
+        gpu=gpu,
+    )
+    return traced(argv, settings, {}, warnings)
+
+
+def settings_of(
+    config: PathLike | None,
+    counters: str | Sequence[str] | None,
+    buffer_size: float | None,
+    output_dir: PathLike | None,
+    **given: Any,
+) -> tuple[TraceSettings, list[str]]:
+    """`given` are the settings' fields, or None to leave one as it is."""
+    loaded, warnings = trace_settings.load(None if config is None else Path(config).expanduser())
+    if counters is not None:
+        names = counters if isinstance(counters, str) else ",".join(counters)
+        given["counters"] = tuple(names.replace(",", " ").split())
+    if buffer_size is not None:
+        if not 1 <= buffer_size <= 2**20:
+            raise UsageError(f"--buffer-size is {buffer_size:g}; give MiB from 1 up, such as 1024")
+        given["buffer_bytes"] = round(buffer_size * 1024) * 1024
+    given["output_path"] = os.fspath(output_dir) if output_dir else None
+    changed = structs.replace(loaded, **{k: v for k, v in given.items() if v is not None})
+    return trace_settings.checked(changed), warnings
+
+
+def traced(
+    argv: Sequence[str],
+    settings: TraceSettings,
+    variables: Mapping[str, str],
+    warnings: Sequence[str],
+) -> ProgramReport:
+    place, start_ns = launchers.place(), time.time_ns()
+    rank, size = place or (None, 1)
+    parent = placeholders.expand(settings.output_path, argv, rank, size, settings, start_ns)
+    stamp = time.strftime(settings.time_format) if settings.time_output else None
+    records = meeting.records_folder(Path(parent).expanduser().absolute(), stamp, place)
+    manifest = supervisor.record(argv, records, settings, place, variables, warnings)
+    try:
+        result = _finish(records, manifest, place)
+    except (KernscopeError, OSError, MemoryError) as error:
+        remedy = f"`kernscope report {records.parent} -o DIR` makes them from the records"
+        warning = f"not all files were written ({error or 'out of memory'}); {remedy}"
+        result = ProgramReport(path=str(records.parent), summary=(), warnings=(warning,))
+    return structs.replace(result, exit_status=report_program.exit_status(manifest))
+
+
+def _finish(records: Path, manifest: Manifest, place: launchers.Place | None) -> ProgramReport:
+    """Each rank writes its own files, and the last to do so the merged ones."""
+    folder, run = records.parent, runs.read(records, [manifest])
+    written = trace_files.write_each(run, folder)
+    if place and place.size > 1:
+        is_last = meeting.is_last(records, place)
+        size = sum(path.stat().st_size for path in records.glob("*/*.records")) if is_last else 0
+        if not is_last or size > _MOST_MERGED_BYTES:
+            result = report_program.of_run(folder, run, trace_files.analyzed(run.traced))
+            said = f"`kernscope report {folder}` shows all the ranks that were traced there."
+            alone = is_last or (place.rank == 0 and len(list(records.glob("rank-*"))) < place.size)
+            return structs.replace(
+                result, partial=True, summary=(said,) * alone, files=tuple(map(str, written))
+            )
+        run = runs.read(records, run_folder.read(records)[0])
+    analysis = trace_files.analyzed(run.traced)
+    written[:0] = trace_files.write_merged(run, folder, analysis)
+    result = report_program.of_run(folder, run, analysis)
+    return structs.replace(result, files=tuple(map(str, written)))

@@ -1,0 +1,171 @@
+"""Running one program, or one rank of it, with everything that records it."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from msgspec import structs
+
+from kernscope.collect import cupti
+from kernscope.collect.tracing import functions, mpi, preload, sampling, vendors, watching
+from kernscope.formats.tracing import run_folder
+from kernscope.formats.tracing.run_folder import Manifest
+from kernscope.hardware import tools
+from kernscope.model.errors import KernscopeError, MachineError
+from kernscope.model.trace_settings import TraceSettings
+from kernscope.process import children, launchers, programs
+
+_CUDA_HOOK, _NVTX_HOOK = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
+# A sign of life is written this often, and in a long run after this share of the time so far.
+_BEAT_SECONDS, _BEAT_SHARE = 0.5, 0.02
+
+
+def _gpu_library() -> Path:
+    sources = ("gpu_tracer.c", "gpu_flushing.c", cupti.NATIVE / "cupti_client.c")
+    return preload.library(*sources, flags=("-Wl,-z,now",))
+
+
+def _ranges_library() -> Path:
+    return preload.library("ranges.c", flags=("-Wl,-z,now",))
+
+
+_CORE, _FUNCTIONS, _MPI, _STACKS = "events", "functions", "MPI calls", "call stacks"
+_GPU, _RANGES = "events of NVIDIA's GPUs", "NVTX ranges"
+LIBRARIES: dict[str, Callable[[], Path]] = {
+    _MPI: mpi.library,
+    _STACKS: sampling.library,
+    _CORE: preload.recorder,
+    _GPU: _gpu_library,
+    _FUNCTIONS: functions.library,
+    _RANGES: _ranges_library,
+}
+
+
+def record(
+    command: Sequence[str],
+    records: Path,
+    settings: TraceSettings,
+    place: launchers.Place | None,
+    variables: Mapping[str, str],
+    warnings: Sequence[str],
+) -> Manifest:
+    """`variables` are added to the program's, and `warnings` to the manifest's."""
+    rank, size = place or (None, None)
+    folder = run_folder.of_rank(records, rank)
+    folder.mkdir(exist_ok=True)
+    said = list(warnings)
+    libraries = _built(settings, said)
+    wrapped = vendors.wrap(command, folder / run_folder.VENDOR, settings)
+    said += wrapped.warnings
+    start_ns = time.time_ns()
+    with watching.watch(records, settings, settings.window(start_ns)) as watched:
+        ours = _variables(libraries, folder, settings, start_ns, said)
+        env = children.environment({**ours, **variables, **wrapped.variables})
+        start = _now()
+        with programs.in_foreground(wrapped.command, env) as program:
+            manifest = Manifest(
+                command=tuple(command),
+                settings=settings,
+                host=socket.gethostname(),
+                rank=rank,
+                world_size=size,
+                wall_ns=time.time_ns() - _now(),
+                start_ns=start_ns,
+                pid=program.pid,
+                start=start,
+                end=start,
+                warnings=tuple(said),
+            )
+            with _signs_of_life(records, manifest):
+                status = program.wait()
+                manifest = structs.replace(manifest, end=_now(), status=status)
+    manifest = structs.replace(manifest, warnings=(*said, *watched))
+    with contextlib.suppress(KernscopeError):  # a full disk shows when the other files are written
+        run_folder.write(records, manifest)
+    return manifest
+
+
+def _built(settings: TraceSettings, warnings: list[str]) -> dict[str, Path]:
+    """Side by side, since the first run compiles them."""
+    wanted = {
+        _MPI: settings.mpi,
+        _STACKS: settings.sample_hz is not None,
+        _GPU: bool(_gpu_kinds(settings)) and _is_free(_CUDA_HOOK, _GPU, warnings),
+        _RANGES: settings.gpu and settings.ranges and _is_free(_NVTX_HOOK, _RANGES, warnings),
+    }
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        builds = {name: pool.submit(b) for name, b in LIBRARIES.items() if wanted.get(name, True)}
+    built = {}
+    for name in sorted(builds, key=lambda name: name != _CORE):
+        try:
+            built[name] = builds[name].result()
+        except MachineError as error:
+            warnings.append(f"no {name} are recorded: {error}")
+            if name == _CORE:
+                break
+    return built
+
+
+def _is_free(hook: str, what: str, warnings: list[str]) -> bool:
+    if os.environ.get(hook):
+        warnings.append(f"no {what} are recorded, since another tool has set {hook}; unset it")
+    return not os.environ.get(hook)
+
+
+def _gpu_kinds(settings: TraceSettings) -> str:
+    kinds = {"calls": settings.gpu_calls, "kernels": settings.kernels, "copies": settings.copies}
+    return " ".join(kind for kind, wanted in kinds.items() if wanted and settings.gpu)
+
+
+def _variables(
+    libraries: Mapping[str, Path],
+    folder: Path,
+    settings: TraceSettings,
+    start_ns: int,
+    warnings: list[str],
+) -> dict[str, str]:
+    if not libraries:
+        return {}
+    preloaded = [path for name, path in libraries.items() if name not in (_CORE, _RANGES)]
+    try:
+        found = preload.variables(preloaded, folder, settings, start_ns)
+    except MachineError as error:
+        warnings.append(f"no events are recorded: {error}")
+        return {}
+    if _GPU in libraries:
+        found |= {_CUDA_HOOK: str(libraries[_GPU]), "KERNSCOPE_TRACE_GPU": _gpu_kinds(settings)}
+        if library := tools.find_cupti():
+            found["KERNSCOPE_CUPTI_LIBRARY"] = str(library)
+    if _RANGES in libraries:
+        found[_NVTX_HOOK] = str(libraries[_RANGES])
+    return found | sampling.variables(settings)
+
+
+@contextlib.contextmanager
+def _signs_of_life(records: Path, manifest: Manifest) -> Iterator[None]:
+    """If we are killed with the program, the last one says how long its open calls took."""
+    ended = threading.Event()
+
+    def beat() -> None:
+        while True:
+            with contextlib.suppress(KernscopeError):
+                run_folder.write(records, structs.replace(manifest, end=_now()))
+            if ended.wait(max(_BEAT_SECONDS, _BEAT_SHARE * (_now() - manifest.start) / 1e9)):
+                return
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
