@@ -1,4 +1,4 @@
-"""The counters that `trace` knows by AMD's names on every device, and how each vendor gives them."""
+"""The counters that `trace` knows by AMD's names, and how each vendor gives them."""
 
 import re
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ DERIVED = {
         description="Wavefronts (on NVIDIA, warps) launched in a second.",
         formulas={
             "cuda": ("1e9 * tpc__warps_launched_shader_cs.sum / T",),
-            "rocm": ("1e9 * Wavefronts / T", "1e9 * SQ_WAVES / T"),
+            "rocm": ("1e9 * SQ_WAVES / T",),
         },
     ),
     "VALUBusy": Derived(
@@ -91,13 +91,13 @@ def asked_of(counters: Sequence[str], place: int) -> list[str]:
 
 
 def beyond(counters: Sequence[str], devices: int) -> list[str]:
-    """Warnings of those that are wanted of a device that the program does not have."""
-    return [
-        f"the counter {text} was not recorded: the program sees {devices} "
-        f"device{'s' * (devices != 1)}, numbered from 0"
-        for text in counters
-        if (_split(text)[1] or 0) >= devices
-    ]
+    """A warning of those that are wanted of a device that the program does not have."""
+    lost = ", ".join(text for text in counters if (_split(text)[1] or 0) >= devices)
+    if not devices:
+        why = "the program sees no GPU or NPU; `kernscope doctor` lists this machine's"
+    else:
+        why = f"the program's devices are numbered from 0 to {devices - 1}"
+    return [f"counters were not recorded ({lost}): {why}"] * bool(lost)
 
 
 def _split(text: str) -> tuple[str, int | None]:

@@ -1,6 +1,5 @@
 """AMD: a program's counters by `rocprofv3`, of ROCm 6.2 and later."""
 
-import functools
 import json
 import re
 import tempfile
@@ -21,9 +20,7 @@ from kernscope.formats.counters.rocprofv3 import read_run
 from kernscope.model.device import Device
 from kernscope.model.profile import Gpu
 from kernscope.model.workload import Workload
-from kernscope.process import children
 
-_ASKING_SECONDS = 120
 _MOST_FILTERED = 100
 # No kernel runs without moving these.
 _NEVER_ZERO = ("SQ_INSTS", "SQ_WAVES", "GRBM_GUI_ACTIVE")
@@ -109,16 +106,12 @@ class RocprofCounters:
             definitions = folder / "accumulators.yaml"
             definitions.write_text(json.dumps(self._definitions(levels)))
             flags += ["--extra-counters", str(definitions)]
-        if "--pmc" in self._options:
-            return [*flags, "--pmc", *counters]
-        request = folder / "counters.txt"
-        request.write_text(f"pmc: {' '.join(counters)}\n")
-        return [*flags, "-i", str(request)]
+        return [*flags, *self._tool.requesting(counters, folder)]
 
     def _definitions(self, names: Sequence[str]) -> dict[str, object]:
         """The layout of this file changed in ROCm 7, which also brought rocpd."""
         sums = {name: f"accumulate({name.removesuffix(ACCUMULATED)}, HIGH_RES)" for name in names}
-        if "rocpd" not in self._options:
+        if "rocpd" not in self._tool.options:
             return {
                 name: {
                     "architectures": {self._architecture: {"expression": text}},
@@ -146,36 +139,19 @@ class RocprofCounters:
         if not 0 < len(words) <= _MOST_FILTERED or "" in words:
             return []
         flag = "--kernel-include-regex"
-        return [flag, f".*({'|'.join(sorted(words))}).*"] if flag in self._options else []
+        return [flag, f".*({'|'.join(sorted(words))}).*"] if flag in self._tool.options else []
 
     def _known(self, counters: Sequence[str]) -> list[str]:
         """Some versions end the program at a counter that they do not know."""
         if not counters:
             return []
-        listed = self._listed if "SQ_WAVES" in self._listed else None
+        listed = self._tool.listed
         return [
             name
             for name in counters
             if (listed is None or name.removesuffix(ACCUMULATED) in listed)
-            and ("--extra-counters" in self._options or not name.endswith(ACCUMULATED))
+            and ("--extra-counters" in self._tool.options or not name.endswith(ACCUMULATED))
         ]
-
-    @functools.cached_property
-    def _options(self) -> set[str]:
-        return self._words("--help")
-
-    @functools.cached_property
-    def _listed(self) -> set[str]:
-        return self._words("-L")
-
-    def _words(self, flag: str) -> set[str]:
-        """Those of the tool's answer, which some versions write to files where they stand."""
-        with tempfile.TemporaryDirectory() as folder:
-            log = Path(folder, "answer")
-            children.run([self._tool.program, flag], timeout=_ASKING_SECONDS, log=log, cwd=folder)
-            files = (path for path in Path(folder).rglob("*") if path.is_file())
-            text = " ".join(path.read_text(errors="replace") for path in files)
-        return set(re.findall(r"--[\w-]+|\w+", text))
 
 
 def _unavailable(what: str) -> CountersUnavailableError:

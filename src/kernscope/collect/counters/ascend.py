@@ -35,7 +35,7 @@ class MsprofCounters:
         self._msprof = found
 
     def time(self, program: Program, folder: Path) -> Workload:
-        return self._run(program, folder, ["--ai-core=off"])
+        return self._run(program, folder, None)
 
     def plan(self, gpu: Gpu, counters: Sequence[str]) -> list[tuple[str, ...]]:
         """Every set gives the cycles."""
@@ -51,9 +51,8 @@ class MsprofCounters:
         kernels: Collection[str] | None,
     ) -> Workload:
         """msprof counts every kernel, and gives the whole set."""
-        name = max(SETS, key=lambda name: sum(counter in SETS[name] for counter in counters))
-        flags = ["--ai-core=on", "--aic-mode=task-based", f"--aic-metrics={name}"]
-        workload = self._run(program, folder, flags)
+        name = set_of(counters)
+        workload = self._run(program, folder, name)
         if not workload.counters():
             raise CountersUnavailableError(
                 f"msprof recorded no counters of its set {name}; check that no other profiler is "
@@ -63,12 +62,11 @@ class MsprofCounters:
         duration = np.where(workload.counted(), workload.column("duration"), np.nan)
         return structs.replace(workload, columns=workload.columns | {"duration": duration})
 
-    def _run(self, program: Program, folder: Path, flags: list[str]) -> Workload:
+    def _run(self, program: Program, folder: Path, metrics: str | None) -> Workload:
         recording = folder.absolute() / "msprof"
-        recording.mkdir(0o750)  # msprof refuses a folder that others can write to
-        wrapper = [self._msprof, f"--output={recording}", "--task-time=l1", *flags]
+        wrapper = words(self._msprof, recording, metrics)
         output, failure = run_under(wrapper, program, folder)
-        _check(program, output, flags)
+        _check(program, output, wrapper)
         if failure:
             raise failure
         try:
@@ -77,6 +75,19 @@ class MsprofCounters:
             raise KernscopeError(
                 f"msprof left no usable table of the tasks of {program}: {error}"
             ) from None
+
+
+def set_of(counters: Sequence[str]) -> str:
+    """The set of metrics that has the most of these."""
+    return max(SETS, key=lambda name: sum(counter in SETS[name] for counter in counters))
+
+
+def words(msprof: str, recording: Path, metrics: str | None) -> list[str]:
+    """What goes before a command to record it into a new folder, perhaps with a set of metrics."""
+    recording.mkdir(0o750)  # msprof refuses a folder that others can write to
+    counting = ["--ai-core=on", "--aic-mode=task-based", f"--aic-metrics={metrics}"]
+    flags = counting if metrics else ["--ai-core=off"]
+    return [msprof, f"--output={recording}", "--task-time=l1", *flags]
 
 
 def _check(program: Program, output: str, flags: list[str]) -> None:

@@ -22,17 +22,17 @@ CHIPS = {
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     path = tools.find_cupti()
     try:
-        library = ctypes.CDLL(str(path or "libcupti.so"))
-        library.cuptiProfilerHostInitialize  # noqa: B018
+        loaded = ctypes.CDLL(str(path or "libcupti.so"))
+        loaded.cuptiProfilerHostInitialize  # noqa: B018
     except (OSError, AttributeError):
         raise CountersUnavailableError(
             f"counters need the CUPTI of CUDA 12.6 or later, and {path or 'none'} was found; "
             "install a newer toolkit, or set KERNSCOPE_CUPTI_LIBRARY"
         ) from None
-    return library
+    return loaded
 
 
 @functools.cache
@@ -41,25 +41,41 @@ def _structure(types: tuple[Any, ...]) -> Any:
     return type("Params", (ctypes.Structure,), {"_fields_": fields})
 
 
-def _call(name: str, *fields: tuple[Any, Any]) -> list[Any] | None:
-    """Call with a structure of these types and values. Gives its values after, or None."""
+def invoke(function: str, *fields: tuple[Any, Any]) -> tuple[int, list[Any]]:
+    """Call with a structure of these types and values. Gives the status, and its values after."""
     structure = _structure(tuple(kind for kind, _ in fields))
     last = getattr(structure, f"f{len(fields) + 1}")
     params = structure(last.offset + last.size, None, *(value for _, value in fields))
-    if getattr(_library(), f"cuptiProfilerHost{name}")(ctypes.byref(params)):
-        return None
-    return [getattr(params, f"f{at + 2}") for at in range(len(fields))]
+    status = getattr(library(), function)(ctypes.byref(params))
+    return status, [getattr(params, f"f{at + 2}") for at in range(len(fields))]
+
+
+def _call(name: str, *fields: tuple[Any, Any]) -> list[Any] | None:
+    status, values = invoke(f"cuptiProfilerHost{name}", *fields)
+    return None if status else values
+
+
+def listed(counters: Sequence[str]) -> tuple[tuple[Any, Any], ...]:
+    """The two fields that name counters."""
+    names = (c_char_p * len(counters))(*(name.encode() for name in counters))
+    return (POINTER(c_char_p), names), (c_size_t, len(names))
 
 
 class Chip:
-    """Packing asks CUPTI hundreds of slow questions, so its answers can be kept for next time."""
+    """Packing asks CUPTI hundreds of slow questions, so its answers can be kept for next time.
 
-    def __init__(self, name: str) -> None:
+    Counters that are `sampled` over time are others than those of launches. `available` is CUPTI's
+    image of those that one GPU has.
+    """
+
+    def __init__(self, name: str, *, sampled: bool = False, available: bytes | None = None) -> None:
         self.name = name
+        self._sampled, self._available = sampled, available
         self._passes: dict[str, int | None] = {}
         path = tools.find_cupti()
         version = path.stat().st_mtime_ns if path and path.exists() else None
-        self._kept = build_cache.cache_folder("passes", f"{path} {version}".encode()) / name
+        folder = build_cache.cache_folder("passes", f"{path} {version}".encode())
+        self._kept = folder / (name + "-sampled" * sampled)
         with contextlib.suppress(OSError, msgspec.DecodeError):
             self._passes = msgspec.json.decode(self._kept.read_bytes(), type=dict[str, int | None])
 
@@ -67,10 +83,10 @@ class Chip:
         with contextlib.suppress(UsageError):
             files.write_whole(self._kept, msgspec.json.encode(self._passes))
 
-    def _host(self) -> tuple[Any, Any]:
-        made = _call(
-            "Initialize", (c_int, 0), (c_char_p, self.name.encode()), (c_void_p, 0), (c_void_p, 0)
-        )
+    def host(self) -> tuple[Any, Any]:
+        """The field that names a new object of CUPTI's, which knows this chip."""
+        chip = (c_char_p, self.name.encode()), (c_char_p, self._available)
+        made = _call("Initialize", (c_int, self._sampled), *chip, (c_void_p, 0))
         if not made:
             raise CountersUnavailableError(
                 f"this CUPTI does not know the chip {self.name}; install a newer CUDA toolkit"
@@ -84,29 +100,42 @@ class Chip:
         return self._passes[key]
 
     def _count_passes(self, counters: Sequence[str]) -> int | None:
-        host = self._host()
-        names = (c_char_p * len(counters))(*(name.encode() for name in counters))
+        host = self.host()
         try:
-            if not _call(
-                "ConfigAddMetrics", host, (POINTER(c_char_p), names), (c_size_t, len(names))
-            ):
+            if (buffer := configuration(host, counters)) is None:
                 return None
-            if not (sized := _call("GetConfigImageSize", host, (c_size_t, 0))):
-                return None
-            buffer = ctypes.create_string_buffer(sized[-1])
             image = (c_size_t, len(buffer)), (c_void_p, ctypes.addressof(buffer))
-            counted = _call("GetConfigImage", host, *image) and _call(
-                "GetNumOfPasses", *image, (c_size_t, 0)
-            )
+            counted = _call("GetNumOfPasses", *image, (c_size_t, 0))
             return counted[-1] if counted else None
         finally:
             _call("Deinitialize", host)
 
     def describe(self, counter: str) -> str | None:
-        host, name = self._host(), (c_char_p, counter.partition(".")[0].encode())
+        return self._properties(counter.partition(".")[0])[0] or None
+
+    def unit(self, counter: str) -> str:
+        return self._properties(counter)[2]
+
+    def _properties(self, counter: str) -> list[str]:
+        """Its description, its part of the chip and its unit."""
+        host, name = self.host(), (c_char_p, counter.encode())
         found = _call("GetMetricProperties", host, name, *[(c_char_p, None)] * 3, (c_int, 0))
+        texts = found[2:5] if found else [None] * 3
         _call("Deinitialize", host)
-        return found[2].decode(errors="replace") if found and found[2] else None
+        return [(text or b"").decode(errors="replace") for text in texts]
+
+
+def configuration(
+    host: tuple[Any, Any], counters: Sequence[str]
+) -> ctypes.Array[ctypes.c_char] | None:
+    """The image that sets a chip up for these counters, or None if it lacks one of them."""
+    if not _call("ConfigAddMetrics", host, *listed(counters)):
+        return None
+    if not (sized := _call("GetConfigImageSize", host, (c_size_t, 0))):
+        return None
+    buffer = ctypes.create_string_buffer(sized[-1])
+    image = (c_size_t, len(buffer)), (c_void_p, ctypes.addressof(buffer))
+    return buffer if _call("GetConfigImage", host, *image) else None
 
 
 def describe(architecture: str, counter: str) -> str | None:

@@ -159,7 +159,7 @@ class CuptiCounters:
             counted = any(np.isfinite(log.values).any() for log in fresh.values())
             refusals = [text for log in logs for text in log.refusals]
             if refusals and not counted and not done:
-                raise CountersUnavailableError(_explained(refusals[0]))
+                raise CountersUnavailableError(explained(refusals[0]))
             done |= fresh
             if not busy or not counted:
                 return Run(
@@ -178,7 +178,7 @@ class CuptiCounters:
         return read_run(folder, counters)
 
 
-def _explained(refusal: str) -> str:
+def explained(refusal: str) -> str:
     known = (remedy for word, remedy in _REMEDIES.items() if word in refusal)
     return next(
         known,

@@ -14,6 +14,7 @@ from kernscope.formats.traces import ascend_files, blocks, discovery
 from kernscope.formats.traces.ascend_tasks import Tables
 from kernscope.model.errors import UsageError
 from kernscope.model.profile import Gpu
+from kernscope.model.timeline import Ints
 from kernscope.model.workload import Workload, numbered, stacked
 
 _ANY_COUNTER = "|".join(heading(name) for name in UNITS if name not in CYCLES)
@@ -72,6 +73,12 @@ def read(path: Path) -> Workload:
         dispatch=np.arange(len(whole)),
         warnings=(*(f"a file was left out: {error}" for error in errors), *whole.warnings),
     )
+
+
+def read_process(tables: list[Path]) -> tuple[Workload, Ints]:
+    """The slices of one process's table, and when each task began."""
+    joined = stacked([_table(table, f"{table.name}: ") for table in tables])
+    return structs.replace(joined, gpu=_gpu(tables, joined)), joined.dispatch
 
 
 def _table(path: Path, label: str) -> Workload:

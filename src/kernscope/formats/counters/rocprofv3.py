@@ -14,7 +14,7 @@ from kernscope.formats.counters.amd_device import Agent, Claims, identified
 from kernscope.formats.counters.amd_tables import DispatchTable, top_of
 from kernscope.formats.csv_table import Columns, Table
 from kernscope.model.errors import UsageError
-from kernscope.model.workload import LAUNCH_COLUMNS, Workload, stacked
+from kernscope.model.workload import LAUNCH_COLUMNS, Floats, Workload, stacked
 
 _COUNTERS, _TRACE, _AGENTS = "counter_collection", "kernel_trace", "agent_info"
 # A run's folder holds passes, which hold hosts, which hold the files.
@@ -74,20 +74,36 @@ def read_run(folder: Path, fallback: Claims) -> Workload:
     """Every launch in the kernel traces of one run, with the counters that lie beside them."""
     processes, described = [], []
     for trace in _in_order([file for file in _files(folder, _TRACE) if file.stat().st_size]):
-        workload = _by_launch(DispatchTable(trace).read())
-        beside = _sibling(trace, _TRACE, _COUNTERS)
-        if beside and beside.stat().st_size:
-            counted = _by_launch(DispatchTable(beside).read())
-            counted = structs.replace(counted, process=np.zeros(len(counted), np.int64))
-            workload = amd_launches.with_columns(workload, counted, list(counted.columns))
-            workload = structs.replace(workload, warnings=workload.warnings + counted.warnings)
-        if len(workload):
+        if len(workload := _traced(trace)):
             processes.append(workload)
             described += _used(workload, _agents_beside(trace, _TRACE))
     if not processes:
         empty = amd_launches.workload_of([], {})
         return amd_launches.finished(empty, identified(fallback, empty), ())
     return _on_device(_side_by_side(processes), described, [], fallback)
+
+
+def read_process(trace: Path) -> tuple[Workload, Floats]:
+    """The launches in one kernel trace with the counters beside it, and when each began."""
+    workload = _traced(trace)
+    described = _on_device(workload, _used(workload, _agents_beside(trace, _TRACE)), [])
+    return structs.replace(described, warnings=workload.warnings), workload.column("start")
+
+
+def gpus_beside(path: Path) -> list[int]:
+    """The agents that are GPUs, in the host's order, by the list in the folder of a run's file."""
+    return sorted(_agents_beside(path, _TRACE))
+
+
+def _traced(trace: Path) -> Workload:
+    workload = _by_launch(DispatchTable(trace).read())
+    beside = _sibling(trace, _TRACE, _COUNTERS)
+    if beside and beside.stat().st_size:
+        counted = _by_launch(DispatchTable(beside).read())
+        counted = structs.replace(counted, process=np.zeros(len(counted), np.int64))
+        workload = amd_launches.with_columns(workload, counted, list(counted.columns))
+        workload = structs.replace(workload, warnings=workload.warnings + counted.warnings)
+    return workload
 
 
 def _files(folder: Path, table: str) -> list[Path]:

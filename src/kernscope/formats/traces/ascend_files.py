@@ -50,9 +50,7 @@ def world_size(path: Path) -> int | None:
 
 def chip(path: Path, device: int | str) -> Chip | None:
     """The device as msprof's info.json describes it. A process's only one may have any number."""
-    folder = _recording(path) or path.parent
-    files = [f for depth in ("", "*/", "PROF_*/*/") for f in folder.glob(f"{depth}info.json.*")]
-    files = [file for file in files if file.suffix[1:].isdigit()]
+    files = _device_files(path)
     for file in files:
         if len(files) == 1 or file.suffix == f".{device}":
             try:
@@ -62,6 +60,17 @@ def chip(path: Path, device: int | str) -> Chip | None:
                 return None
             return Chip(architecture="ascend", units=units or None, clock_mhz=clock or None)
     return None
+
+
+def process_id(path: Path) -> int | None:
+    said = (str(_field(file, "pid")) for file in _device_files(path))
+    return next((int(text) for text in said if text.isdecimal()), None)
+
+
+def _device_files(path: Path) -> list[Path]:
+    folder = _recording(path) or path.parent
+    files = [f for depth in ("", "*/", "PROF_*/*/") for f in folder.glob(f"{depth}info.json.*")]
+    return [file for file in files if file.suffix[1:].isdigit()]
 
 
 def _recording(path: Path) -> Path | None:

@@ -1,0 +1,39 @@
+"""The devices' sensors and counters as a table."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from kernscope.model.tracks import Track
+from kernscope.present.profile_page import figure
+from kernscope.present.sections import section
+from kernscope.present.text import duration, plain
+
+_MOST_DEVICES = 8
+_SCALES = {
+    "bytes": ((2**30, "GiB"), (2**20, "MiB")),
+    "waves/s": ((1e9, "G waves/s"), (1e6, "M waves/s"), (1e3, "k waves/s")),
+}
+
+
+def show_tracks(console: Console, tracks: Sequence[Track]) -> None:
+    devices = list(dict.fromkeys(track.device for track in tracks))
+    shown = devices[:_MOST_DEVICES]
+    section(
+        console,
+        "Sensors and counters",
+        ["Track", "Device"],
+        ["Mean", "Least", "Most", "Over"],
+        (_row(track) for track in tracks if track.device in shown),
+        spare=["Over", "Least"],
+    )
+    if more := len(devices) - len(shown):
+        console.print(plain(f"The timeline has {more} more device{'s' * (more > 1)}."))
+
+
+def _row(track: Track) -> list[str]:
+    scales = (scale for scale in _SCALES.get(track.unit, ()) if track.most >= scale[0])
+    size, unit = next(scales, (1, track.unit))
+    values = (track.mean, track.least, track.most)
+    figures = (f"{figure(value / size)} {unit}".strip() for value in values)
+    return [track.name, track.device, *figures, duration(track.seconds * 1e6)]
