@@ -75,11 +75,11 @@ def parse(path):
 def _describe(descriptor, groups, tracks):
     uuid, name = descriptor.uuid, descriptor.name
     assert uuid and uuid not in groups and uuid not in tracks
-    if descriptor.parent_uuid:
+    if descriptor.HasField("child_ordering"):
+        groups[uuid] = name
+    else:
         unit = descriptor.counter.unit_name if descriptor.HasField("counter") else None
         tracks[uuid] = Track(uuid, name, groups[descriptor.parent_uuid], unit)
-    else:
-        groups[uuid] = name
 
 
 def _play(events, interned, parsed):

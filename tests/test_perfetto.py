@@ -142,6 +142,11 @@ def test_tracks_are_named_and_ordered_with_samples_and_counters_apart(shown):
     assert trace.tracks[-1].unit == "W"
 
 
+def test_over_ten_ranks_share_a_group_that_keeps_their_order(shown):
+    titles = [f"rank {rank}" for rank in range(11)]
+    assert shown(*(Pane(title=title) for title in titles)).groups == ["all processes", *titles]
+
+
 def test_arguments_become_annotations(shown):
     given = [
         Arguments(grid=(2, 1, 1), block=(256,), dims=((4, 8), ()), types=("", "")),

@@ -54,6 +54,12 @@ def test_our_files_are_read_back(read, encoding, caplog):
     assert not caplog.records
 
 
+def test_colours_hard_spaces_and_an_undefined_spread_do_no_harm(read):
+    pasted = TEXT.replace("LABEL", "\x1b[1mLABEL\x1b[0m").replace(" ", "\xa0")
+    assert figures(read(pasted)) == figures(ROWS)
+    assert read(TEXT.replace("0.000003", "-nan"))[0] == structs.replace(ROWS[0], std_us=0)
+
+
 def test_a_long_name_does_not_widen_the_other_rows():
     lengths = [len(line) for line in TEXT.splitlines()]
     assert len(set(lengths)) == 2 and sorted(lengths)[-2] < 200

@@ -181,7 +181,7 @@ def _crossing_ranges(events: Events, rows: Ints) -> Mask:
 
 
 def _depths(parent: Ints) -> Ints:
-    depth = (parent != NONE).astype(np.int32)
+    depth: Ints = (parent != NONE).astype(np.int32)
     while (parent != NONE).any():
         depth, parent = depth + depth[parent], parent[parent]
     return depth

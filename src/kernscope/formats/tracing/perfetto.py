@@ -37,6 +37,8 @@ _CATEGORIES, _NAMES, _ANNOTATION_NAMES, _ID, _TEXT = 1, 2, 3, 1, 2
 # DebugAnnotation
 _ANNOTATION_NAME, _INTEGER, _STRING = 1, 4, 6
 
+# Perfetto sorts the groups at the top by name, which would put rank 10 before rank 2.
+_MOST_AT_TOP = 10
 # Packets that are encoded at once: few enough to stay in the processor's cache.
 _BLOCK = 1 << 14
 
@@ -66,8 +68,12 @@ class _Trace:
     def packets(self, panes: Sequence[Pane], arrows: Sequence[Arrows]) -> Iterator[bytes]:
         yield _packet(number(_FLAGS, _STATE_CLEARED))
         groups = {title: next(self._uuids) for title in dict.fromkeys(p.title for p in panes)}
+        ordered, inside = number(_CHILD_ORDER, _EXPLICIT), b""
+        if len(groups) > _MOST_AT_TOP:
+            yield _track(root := next(self._uuids), "all processes", ordered)
+            inside = number(_PARENT, root)
         for title, uuid in groups.items():
-            yield _track(uuid, title, number(_CHILD_ORDER, _EXPLICIT))
+            yield _track(uuid, title, ordered, inside)
         earliest = min([0, *(time for pane in panes for time in _first_times(pane))])
         for pane, sheet in zip(panes, perfetto_layout.sheets(panes, arrows), strict=True):
             parent, shift = number(_PARENT, groups[pane.title]), pane.shift_ns - earliest

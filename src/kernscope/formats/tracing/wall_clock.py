@@ -18,6 +18,7 @@ GPU_TITLE = "ROCM TRACER (ACTIVITY API)"
 SAMPLE_TITLE = "CPU CLOCK TIME (VIA SAMPLING)"
 
 _HEADINGS = "LABEL|COUNT|DEPTH|METRIC|UNITS|SUM|MEAN|MIN|MAX|VAR|STDDEV|% SELF"
+_FIGURES = {"COUNT", "DEPTH", "SUM", "MEAN", "MIN", "MAX", "STDDEV", "% SELF"}
 _LEAST_WIDTHS = (8, 6, 6, 8, 6, 8, 8, 8, 8, 8, 8, 6)
 _WORDS = (0, 3, 4)
 # A longer label pushes its own row out of line, and does not pad all the others.
@@ -38,6 +39,7 @@ _HEADER = re.compile(r"^[ \t]*\|[ \t]*LABEL[ \t]*\|.*\|", re.MULTILINE)
 _JSON = re.compile(r'\s*\{\s*"[\w-]+"\s*:\s*\{\s*"(?:\w*wall_clock|roctracer)"\s*:\s*\{')
 _LABEL = re.compile(r"\|?\s*(?:(\d{1,9})(?::\d+)?\|\s*)?(\d{0,9})(?::\d+)?>>> ?(?:( *)\|_)?(.*)")
 _FILE = re.compile(r"(.*?)wall[-_]?clock(?:-\d+)?\.(?:txt|json)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _NUMBERED = re.compile(r"(.*-)(\d+)(\.\w+)")
 _KINDS: dict[CallKind, re.Pattern[str]] = {
     "gpu_work": re.compile(r".*\.kd|MEMORY_COPY_\w+"),
@@ -85,7 +87,7 @@ def claims(path: Path) -> bool:
     """Whether it is such a file, by its content."""
     if not path.is_file():
         return False
-    head = blocks.head(path).decode(errors="replace")
+    head = _decoded(blocks.head(path))
     return bool(_JSON.match(head) or (">>>" in head and _HEADER.search(head)))
 
 
@@ -109,7 +111,7 @@ def find(folder: Path) -> list[Path]:
 def read(path: Path) -> list[CallRow]:
     """A figure that the file lacks is 0, but for self time, which the tree gives."""
     warnings: list[str] = []
-    content = b"".join(blocks.read(path, warnings)).decode(errors="replace")
+    content = _decoded(b"".join(blocks.read(path, warnings)))
     rows = _of_json(path, content) if _JSON.match(content) else _of_table(path, content, warnings)
     if not rows:
         raise UsageError(f"{path} lists no calls; name a wall_clock file with rows in it")
@@ -120,6 +122,11 @@ def read(path: Path) -> list[CallRow]:
         structs.replace(row, self_us=own, rank=rank if row.rank is None else row.rank)
         for row, own in zip(rows, _self_times(rows), strict=True)
     ]
+
+
+def _decoded(content: bytes) -> str:
+    """A table may have been copied from a terminal or a web page."""
+    return _COLOUR.sub("", content.decode(errors="replace")).replace("\xa0", " ")
 
 
 def _rank_in_name(path: Path) -> int | None:
@@ -173,7 +180,7 @@ def _of_line(line: str, columns: list[str]) -> CallRow:
     figures = {
         name: float(cell)
         for name, cell in cells.items()
-        if name not in ("METRIC", "UNITS") and name in _HEADINGS.split("|") and cell != "-"
+        if name in _FIGURES and cell != "-" and (name == "SUM" or not cell.endswith("nan"))
     }
     scale = 0.0 if cells["UNITS"] == "-" else _scale(cells["UNITS"])
     total = figures.get("SUM", figures.get("MEAN", 0) * figures.get("COUNT", 0))
