@@ -27,7 +27,7 @@ from kernscope.analysis.tracing.series import summary
 from kernscope.collect.counters import cupti_host
 from kernscope.collect.tracing import watching
 from kernscope.formats.tracing import series
-from kernscope.formats.tracing.series_file import Writer
+from kernscope.formats.tracing.series_file import Writer, now
 from kernscope.hardware import devices, sensors, tools
 from kernscope.model.device import Device
 from kernscope.model.recording import Series
@@ -54,10 +54,6 @@ NPU_SMI = """
     | 4       1       | 1234          | python                   | 56000                   |
     END
 """
-
-
-def now():
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
 def tracks(folder=Path()):
@@ -137,7 +133,7 @@ def test_tracks_keep_to_the_window(cupti, settings):
 
 def test_sensors_end_with_the_window(nvml, monkeypatch):
     clock = SimpleNamespace(now=1000)
-    monkeypatch.setattr(watching, "_now", lambda: clock.now)
+    monkeypatch.setattr(watching, "now", lambda: clock.now)
     monkeypatch.setattr(watching.time, "time_ns", lambda: 1000)
     with watching.watch(Path(), FAST, (0, 5000)):
         assert eventually(tracks)

@@ -30,9 +30,14 @@ def of_vendor(folder: Path, wall_ns: int, window: tuple[int, int] = (0, 2**62)) 
     """
     found = vendors.read(folder, wall_ns, window)
     series, warnings = [], list(found.warnings)
-    for device, names in found.asked.items():
+    # In a container msprof may number a device otherwise. It then gets what was asked of them all.
+    asked = list(found.asked.values())
+    of_all = [name for own in asked[:1] for name in own if all(name in each for each in asked)]
+    for device in sorted(
+        {n for run in found.counted for n in np.unique(run.workload.device).tolist()}
+    ):
         runs = [run for run in found.counted if (run.workload.device == device).any()]
-        for name in names if runs else ():
+        for name in found.asked.get(device, of_all):
             label, units = device_label(runs[0].workload.gpu.kind, device), runs[0].workload.units
             times, values = _steps(*map(np.concatenate, zip(*_of(runs, device, name), strict=True)))
             if len(times):

@@ -21,7 +21,7 @@ from kernscope.collect.counters.base import CountersUnavailableError
 from kernscope.collect.tracing import pm_sampling
 from kernscope.collect.tracing.pm_sampling import Sample
 from kernscope.collect.tracing.pm_sampling_parent import ENDING_SECONDS, Job
-from kernscope.formats.tracing.series_file import Writer
+from kernscope.formats.tracing.series_file import Writer, now
 from kernscope.model.profile import Gpu
 from kernscope.model.tracks import device_label
 from kernscope.model.workload import Workload
@@ -73,7 +73,7 @@ def _sample(job: Job, ended: threading.Event, send: Callable[[str], None]) -> No
     units = {name: "%" if unit == "percent" else unit for name, unit in units.items()}
     since, until = job.window
     with contextlib.closing(pm_sampling.Sampler(chip, plan.counters, job.hertz)) as sampler:
-        if (early := (since - _now()) / 1e9 - _READING_SECONDS) > 0:
+        if (early := (since - now()) / 1e9 - _READING_SECONDS) > 0:
             send("")
             if ended.wait(min(early, threading.TIMEOUT_MAX)):
                 return
@@ -83,12 +83,12 @@ def _sample(job: Job, ended: threading.Event, send: Callable[[str], None]) -> No
         send("")
         running = True
         while running:
-            if ended.wait(_READING_SECONDS) or _now() > until:
+            if ended.wait(_READING_SECONDS) or now() > until:
                 sampler.stop()
                 running = False
             for batch in sampler.batches():
                 writer.add(rows.of(batch))
-    writer.close(rows.end or _now())
+    writer.close(rows.end or now())
     for warning in writer.warnings("the counters"):
         send(warning)
 
@@ -100,7 +100,7 @@ class _Rows:
         self, plan: counter_plan.Plan, window: tuple[int, int], send: Callable[[str], None]
     ) -> None:
         self._plan, self._window, self._send = plan, window, send
-        self._started = _now()
+        self._started = now()
         self._shift: int | None = None
         self.end = 0
 
@@ -122,8 +122,8 @@ class _Rows:
 
     def _clock_shift(self, first: int) -> int:
         """CUPTI's times count from 1970. If the first cannot, it is put where sampling began."""
-        shift = _now() - time.time_ns()
-        if self._started - _SAME_CLOCK_NS <= first + shift <= _now() + _SAME_CLOCK_NS:
+        shift = now() - time.time_ns()
+        if self._started - _SAME_CLOCK_NS <= first + shift <= now() + _SAME_CLOCK_NS:
             return shift
         self._send(
             "CUPTI's samples are not on the host's clock, so the counters are placed by the time "
@@ -148,7 +148,3 @@ class _Rows:
         columns = [counter_plan.values(workload, name) for name in self._plan.names]
         found: list[list[float]] = np.array(columns).T.tolist()
         return found
-
-
-def _now() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)

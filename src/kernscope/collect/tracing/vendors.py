@@ -64,7 +64,6 @@ def wrap(command: Sequence[str], folder: Path, settings: TraceSettings) -> Wrapp
         if not (prefix.counters or any(switches.values())):
             return Wrapped(command=list(command), warnings=prefix.warnings)
         kept = {at: [name for name in own if name in prefix.counters] for at, own in asked.items()}
-        kept = {at: own for at, own in kept.items() if own}
         vendor_request.write(folder, Request(tool=module.TOOL, counters=kept, **switches))
     except (KernscopeError, OSError) as error:
         warning = f"the work of the {VENDORS[kind]} devices is not traced: {error}"

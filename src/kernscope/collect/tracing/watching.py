@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kernscope.analysis.tracing import counters
 from kernscope.collect.tracing.pm_sampling_parent import ENDING_SECONDS, CounterWatcher, Job
-from kernscope.formats.tracing.series_file import Writer, identity
+from kernscope.formats.tracing.series_file import Writer, identity, now
 from kernscope.hardware import devices, sensors
 from kernscope.model.device import Device
 from kernscope.model.errors import MachineError
@@ -41,7 +41,7 @@ def watch(records: Path, settings: TraceSettings, window: tuple[int, int]) -> It
     wanted = settings.sensors or settings.counters
     found = list(devices.visible(devices.accelerators())) if wanted else []
     warnings += counters.beyond(settings.counters, len(found))
-    shift = _now() - time.time_ns()
+    shift = now() - time.time_ns()
     watcher = _Watcher(records, settings, (window[0] + shift, window[1] + shift), warnings)
     try:
         if found and settings.sensors:
@@ -95,12 +95,12 @@ class _Watcher:
         period = 1 / self._settings.sensor_hz
         if any(device.kind == "npu" for device in found):
             period = max(period, _NPU_SECONDS)
-        if self._wait((since - _now()) / 1e9):
+        if self._wait((since - now()) / 1e9):
             return
         units = {name: unit for name, unit, _ in _SENSORS}
         own: dict[Device, tuple[Writer, Callable[[], list[sensors.State]]]] = {}
         with contextlib.ExitStack() as stack:
-            while (began := _now()) < until:
+            while (began := now()) < until:
                 for device in found:
                     if device not in own and self._claim(device, "sensors", stack) is not None:
                         read = stack.enter_context(sensors.watching([device], often=True))
@@ -110,9 +110,9 @@ class _Watcher:
                 npus = sensors.npus() if any(device.kind == "npu" for device in own) else []
                 for device, (writer, read) in own.items():
                     states = npus[device.index :] if device.kind == "npu" else read()
-                    if states and (now := _now()) < until:
-                        writer.add([(now, _figures(states[0]))])
-                if self._wait(period - (_now() - began) / 1e9):
+                    if states and (moment := now()) < until:
+                        writer.add([(moment, _figures(states[0]))])
+                if self._wait(period - (now() - began) / 1e9):
                     break
 
     def count(self, asked: dict[Device, list[str]]) -> None:
@@ -120,7 +120,7 @@ class _Watcher:
         with contextlib.ExitStack() as stack:
             stack.callback(self.counting.set)
             try:
-                while _now() < self._window[1]:
+                while now() < self._window[1]:
                     for gpu in [gpu for gpu in asked if gpu not in own]:
                         if (claim := self._claim(gpu, "counters", stack)) is not None:
                             own[gpu] = CounterWatcher(self._job(gpu, asked[gpu]), claim)
@@ -149,7 +149,7 @@ class _Watcher:
         )
 
     def _close(self, writer: Writer) -> None:
-        writer.close(min(_now(), self._window[1]))
+        writer.close(min(now(), self._window[1]))
         self._warnings += writer.warnings("the sensors")
 
     def _claim(self, device: Device, what: str, stack: contextlib.ExitStack) -> int | None:
@@ -181,7 +181,3 @@ class _Watcher:
 def _figures(state: sensors.State) -> list[float]:
     values = (getattr(state, field) for _, _, field in _SENSORS)
     return [math.nan if value is None else value for value in values]
-
-
-def _now() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)

@@ -9,6 +9,7 @@ import math
 import secrets
 import socket
 import struct
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -28,6 +29,10 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     device: str
     identity: str
     units: dict[str, str]
+
+
+def now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
 def identity(device: Device) -> str:
@@ -50,7 +55,7 @@ class Writer:
 
     def add(self, rows: Iterable[tuple[int, Sequence[float]]]) -> None:
         """Rows that find no room are counted. The first of them ends the figures in the file."""
-        packed = [self._row.pack(time, *values) for time, values in rows]
+        packed = [self._row.pack(at, *values) for at, values in rows]
         kept = max(0, self._room // self._row.size - 1)
         if len(packed) > kept and not self.dropped:
             end = self._row.pack(self._row.unpack(packed[kept])[0], *self._nothing)
@@ -59,11 +64,11 @@ class Writer:
             self._write(b"".join(packed[:kept]))
         self.dropped += len(packed[kept:])
 
-    def close(self, time: int) -> None:
-        """The last row holds until `time`."""
+    def close(self, end: int) -> None:
+        """The last row holds until `end`."""
         with self._file:
             if not self.dropped:
-                self._write(self._row.pack(time, *self._nothing))
+                self._write(self._row.pack(end, *self._nothing))
 
     def warnings(self, what: str) -> list[str]:
         said = (

@@ -125,13 +125,16 @@ def _counted(
     source: Source, gpus: list[int], shift: int, window: tuple[int, int], request: Request
 ) -> list[Counted]:
     tables = [path for path, role in source.files.items() if role in _TASK_TABLES]
-    if request.counters and tables:
+    if not any(request.counters.values()):
+        return []
+    if tables:
         workload, start = ascend.read_process(tables)
-    elif request.counters and source.files[source.path] == "kernel_trace":
+    elif source.files[source.path] == "kernel_trace":
+        if not gpus:
+            raise UsageError(f"no agent_info.csv beside {source.path} says which GPUs it is of")
         workload, starts = rocprofv3.read_process(source.path)
         start = np.nan_to_num(starts).astype(np.int64)
-        devices = np.searchsorted(gpus, workload.device) if gpus else workload.device
-        workload = structs.replace(workload, device=devices)
+        workload = structs.replace(workload, device=np.searchsorted(gpus, workload.device))
     else:
         return []
     start = start + shift
