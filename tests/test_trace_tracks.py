@@ -282,7 +282,7 @@ def test_the_table():
     show_tracks(text.console(page), found)
     lines = [" ".join(line.split()) for line in page.getvalue().splitlines()]
     assert "Use n0 GPU 0 75 % 0 % 100 % 4.00 s" in lines
-    assert "Memory in use n7 GPU 0 1.25 GiB 0.5 GiB 1.50 GiB 4.00 s" in lines
+    assert "Memory in use n7 GPU 0 1.25 GiB 512 MiB 1.50 GiB 4.00 s" in lines
     assert lines[-1] == "The timeline has 1 more device."
 
 

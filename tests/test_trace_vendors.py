@@ -121,6 +121,7 @@ def test_hip_calls_and_kernels_of_a_recording(amd, monkeypatch):
     (clipped,) = of_vendor(FOLDER, 0, (since, until)).timelines.values()
     inside = (events.end[kernels] >= since) & (events.start[kernels] <= until)
     assert counts(clipped)[Kind.KERNEL] == inside.sum() < 15 and clipped.extent == (since, until)
+    assert "all 1,064 events" in of_vendor(FOLDER, 0, (0, 1000)).warnings[0]
 
 
 def test_only_what_is_switched_on_is_asked_for(amd, monkeypatch):

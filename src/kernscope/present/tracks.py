@@ -32,8 +32,10 @@ def show_tracks(console: Console, tracks: Sequence[Track]) -> None:
 
 
 def _row(track: Track) -> list[str]:
-    scales = (scale for scale in _SCALES.get(track.unit, ()) if track.most >= scale[0])
-    size, unit = next(scales, (1, track.unit))
-    values = (track.mean, track.least, track.most)
-    figures = (f"{figure(value / size)} {unit}".strip() for value in values)
+    figures = (_amount(value, track.unit) for value in (track.mean, track.least, track.most))
     return [track.name, track.device, *figures, duration(track.seconds * 1e6)]
+
+
+def _amount(value: float, unit: str) -> str:
+    size, unit = next((each for each in _SCALES.get(unit, ()) if value >= each[0]), (1, unit))
+    return f"{figure(round(value, 2) if unit == '%' else value / size)} {unit}".strip()

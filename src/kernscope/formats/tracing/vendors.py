@@ -62,6 +62,12 @@ def read(folder: Path, wall_ns: int, window: tuple[int, int]) -> Found:
             key = pid if pid and pid not in found.timelines else -1 - len(found.timelines)
             timeline = _renumbered(timeline, pid, gpus, request)
             found.timelines[key] = _clipped(timeline, shift, window, request)
+            first, last = timeline.extent or (window[0] - shift, window[1] - shift)
+            if last + shift < window[0] or first + shift > window[1]:
+                found.warnings.append(
+                    f"all {len(timeline.events):,} events of {request.tool} in {source.path.name} "
+                    "lie outside the window; change --delay or --duration"
+                )
             try:
                 found.counted.extend(_counted(source, gpus, shift, window, request))
             except UsageError as error:
