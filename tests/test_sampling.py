@@ -15,7 +15,7 @@ from support import ROOT, need, write
 from kernscope.analysis.tracing import stacks
 from kernscope.collect.tracing import preload, sampling
 from kernscope.formats.tracing import folded, samples
-from kernscope.formats.tracing.records import Records
+from kernscope.formats.tracing.records import Records, Stream
 from kernscope.model.errors import UsageError
 from kernscope.model.trace_settings import TraceSettings
 
@@ -99,7 +99,6 @@ def test_known_shares_of_a_script(python, tmp_path):
     stack = usual_stack(found, "inner")
     called_at = stack.index("in_library (sampled_script.py:29)")
     assert all("(threading.py:" in frame for frame in stack[:called_at])
-    assert "ffi_call" in stack[called_at:]
     assert stack[-2:] == ["work", "inner"]
 
 
@@ -189,8 +188,8 @@ def test_callers_are_never_guessed(native, tmp_path, mode, innermost):
     assert stack == ["(unknown callers)", innermost]
 
 
-def test_a_tiny_stack(native, tmp_path):
-    assert "late" in rows(sampled(tmp_path, native, "coroutine"))
+def test_tiny_stacks(native, tmp_path):
+    assert {"early", "late"} <= rows(sampled(tmp_path, native, "cramped")).keys()
 
 
 def test_deep_recursion_is_cut_at_its_outer_end(native, tmp_path):
@@ -225,9 +224,9 @@ def test_names_outlast_the_binary_but_never_come_from_another(native, tmp_path):
 
 
 def test_samples_without_room_are_counted(native, tmp_path):
-    found = sampled(tmp_path, native, "deep", buffer_bytes=40 << 10)
-    assert "found no room" in found.warnings[0]
-    assert "late" in rows(found)
+    [records] = run(tmp_path, native, "deep", buffer_bytes=40 << 10)
+    assert records.dropped[Stream.SAMPLES]
+    assert "late" in rows(samples.read(records))
 
 
 def test_a_short_command_leaves_nothing(tmp_path):

@@ -128,8 +128,8 @@ static int misled() {
   return 0;
 }
 
-// Too small for the kernel to deliver a signal on.
-static int coroutine() {
+// A coroutine's stack, and then one for signals, that are too small for a sample.
+static int cramped() {
   static ucontext_t outer, inner;
   char *pages = (char *)mmap(nullptr, 8192, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
   mprotect(pages + 4096, 4096, PROT_READ | PROT_WRITE);
@@ -138,7 +138,10 @@ static int coroutine() {
   inner.uc_stack = {pages + 4096, 0, 512};
   inner.uc_link = &outer;
   makecontext(&inner, late, 0);
-  return swapcontext(&outer, &inner);
+  swapcontext(&outer, &inner);
+  stack_t small = {pages + 4096, 0, 2048};
+  sigaltstack(&small, nullptr);
+  return early(), 0;
 }
 
 static int locks() {
@@ -164,6 +167,6 @@ int main(int, char **given) {
 #define MODE(name) \
   if (!strcmp(words[1], #name)) return name() != 0;
   MODE(shares) MODE(deep) MODE(sleeps) MODE(family) MODE(own_signals) MODE(blocked) MODE(execs)
-  MODE(unblocks) MODE(plugins) MODE(generated) MODE(misled) MODE(coroutine) MODE(locks) MODE(killed)
+  MODE(unblocks) MODE(plugins) MODE(generated) MODE(misled) MODE(cramped) MODE(locks) MODE(killed)
   return 2;
 }

@@ -9,6 +9,12 @@ from msgspec import Struct
 from kernscope.model.timeline import Ints
 
 
+def short_file(file: str) -> str:
+    """Its name, and its package's if the name says nothing."""
+    parts = PurePosixPath(file).parts
+    return "/".join(parts[-2:] if file.endswith("/__init__.py") else parts[-1:])
+
+
 class Function(NamedTuple):
     """`file` is a library or a program, or Python source. Only Python has a `first_line`."""
 
@@ -20,7 +26,7 @@ class Function(NamedTuple):
         """Python's is at `line`, or else where the function begins."""
         if self.first_line is None:
             return self.name
-        return f"{self.name} ({PurePosixPath(self.file).name}:{line or self.first_line})"
+        return f"{self.name} ({short_file(self.file)}:{line or self.first_line})"
 
 
 class Frame(NamedTuple):

@@ -1,16 +1,17 @@
 """The hottest functions of sampled call stacks, as tables."""
 
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 
 from rich.console import Console
 
-from kernscope.model.samples import FunctionRow, StackReport
+from kernscope.analysis.kernel_names import NAME_WIDTH
+from kernscope.model.samples import FunctionRow, StackReport, short_file
+from kernscope.present.call_tree import function_name
 from kernscope.present.sections import cut, section
-from kernscope.present.text import duration, percent, plain, short_name
+from kernscope.present.text import duration, percent, plain
 
 _FEW_SAMPLES = 100
-_WIDEST_LABEL = 72
+_WIDEST_FILE = 32
 
 
 def show_stacks(console: Console, report: StackReport) -> None:
@@ -29,8 +30,8 @@ def _functions(console: Console, title: str, rows: Sequence[FunctionRow]) -> Non
         ["Samples", "Own time", "Own", "±", "With calls"],
         (
             [
-                _label(row),
-                cut(PurePosixPath(row.file).name, 32) + (f":{row.line}" if row.line else ""),
+                cut(function_name(row.name), NAME_WIDTH),
+                cut(short_file(row.file), _WIDEST_FILE) + (f":{row.line}" if row.line else ""),
                 f"{row.self_samples:,} of {row.total_samples:,}",
                 duration(row.self_us or None),
                 percent(row.self_share or None),
@@ -41,11 +42,6 @@ def _functions(console: Console, title: str, rows: Sequence[FunctionRow]) -> Non
         ),
         spare=["Own time", "Samples", "±"],
     )
-
-
-def _label(row: FunctionRow) -> str:
-    is_cpp = row.line is None and row.file and "(" in row.name
-    return short_name(row.name) if is_cpp else cut(row.name, _WIDEST_LABEL)
 
 
 def _notes(report: StackReport) -> list[str]:

@@ -91,9 +91,9 @@ def tree(samples: Samples, rank: int | None, threads: Sequence[int]) -> list[Cal
     for thread in sorted(np.unique(samples.thread).tolist(), key=places.__getitem__):
         rows = np.flatnonzero(samples.thread == thread)
         inside = {NONE: samples.cpu_ns[rows] / 1e3}
-        for deep, path in paths.levels(rows):
-            order = np.argsort(path)
-            distinct, firsts = np.unique(path[order], return_index=True)
+        for deep, there in paths.levels(rows):
+            order = np.argsort(there)
+            distinct, firsts = np.unique(there[order], return_index=True)
             parts = np.split(samples.cpu_ns[deep[order]] / 1e3, firsts[1:])
             inside |= zip(distinct.tolist(), parts, strict=True)
         totals = {path: float(us.sum()) for path, us in inside.items()}

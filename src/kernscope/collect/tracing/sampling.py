@@ -1,9 +1,10 @@
 """The library that samples call stacks, and the variables that steer it."""
 
+import platform
 from pathlib import Path
 
 from kernscope.collect.tracing import preload
-from kernscope.model.errors import UsageError
+from kernscope.model.errors import MachineError, UsageError
 from kernscope.model.trace_settings import TraceSettings
 
 _SLOWEST_HZ, _FASTEST_HZ = 0.01, 100_000
@@ -11,6 +12,11 @@ _LONGEST_DELAY = 1e9
 
 
 def library() -> Path:
+    if platform.machine() != "x86_64":
+        raise MachineError(
+            f"call stacks can be sampled only on x86-64, not {platform.machine()}; use `perf "
+            "record -g`, or py-spy for Python"
+        )
     return preload.library(
         "sampler.c",
         "sampler_memory.c",

@@ -73,7 +73,11 @@ def read(records: Records) -> Samples | None:
         cpu_ns=np.minimum(table["cpu_ns"], time - since),
         frame=np.array(innermost, np.int64),
         cost_ns=int(table["cost_ns"].sum()),
-        warnings=_warnings(records, lost),
+        warnings=tuple(
+            f"{path} has changed or gone since it ran, so its functions are shown by its name "
+            "alone; trace the program again"
+            for path in lost
+        ),
     )
 
 
@@ -159,17 +163,3 @@ def _frames(
 
     found = [innermost(node) for node in sampled]
     return list(frames), found
-
-
-def _warnings(records: Records, lost: list[str]) -> tuple[str, ...]:
-    warnings = [
-        f"{path} has changed or gone since it ran, so its functions are shown by its name alone; "
-        "trace the program again"
-        for path in lost
-    ]
-    if dropped := records.dropped.get(Stream.SAMPLES):
-        warnings.append(
-            f"{dropped:,} call stacks of {records.program} found no room, and are in no share; "
-            "lower the rate, shorten the window or raise the buffer's size"
-        )
-    return tuple(warnings)

@@ -16,7 +16,8 @@
 
 #include "recorder.h"
 
-enum { NODES_KEPT = 4096, SIGNAL_STACK = 256 << 10, SECOND = 1000000000 };
+enum { NODES_KEPT = 4096, SECOND = 1000000000 };
+enum { SIGNAL_STACK = 256 << 10, LEAST_SIGNAL_STACK = 16 << 10 };
 
 /* A frame and its callers. A stack is written as the nodes that no earlier one had. */
 typedef struct {
@@ -92,6 +93,7 @@ static uint32_t log_stack(Thread *thread) {
     ADD(&native->frames[n]);
   }
   while (p >= 0) ADD(&python->frames[p--]);
+#undef ADD
   return node;
 }
 
@@ -161,6 +163,14 @@ static void start_thread(void) {
   errno = error;
 }
 
+/* A program's stack for signals may be too small for a sample. Then ours serves both. */
+EXPORTED int sigaltstack(const stack_t *stack, stack_t *old) {
+  if (!self || !stack || stack->ss_flags & SS_DISABLE || stack->ss_size >= LEAST_SIGNAL_STACK)
+    return syscall(SYS_sigaltstack, stack, old);
+  stack_t ours = {(char *)self - SIGNAL_STACK, stack->ss_flags, SIGNAL_STACK};
+  return syscall(SYS_sigaltstack, &ours, old);
+}
+
 /* The child has no timer, and a file of its own, which lacks the parent's modules and nodes. */
 static void after_fork(void) {
   int error = errno;
@@ -178,7 +188,6 @@ static void after_fork(void) {
 static void start_process(void) {
   const char *period = getenv("KERNSCOPE_SAMPLE_PERIOD"), *delay = getenv("KERNSCOPE_SAMPLE_DELAY");
   if (!period || !delay || !kernscope_active()) return;
-#ifdef __x86_64__
   if (!reader_start() || pthread_key_create(&at_thread_exit, stop_thread)) {
     kernscope_note("call stacks were not sampled: this system has no safe way to read them; allow "
                    "the system call process_vm_readv");
@@ -190,9 +199,6 @@ static void start_process(void) {
   signal_start(on_timer);
   pthread_atfork(NULL, NULL, after_fork);
   period_ns = strtoull(period, NULL, 10);
-#else
-  kernscope_note("call stacks are sampled only on x86-64; on this machine, use `perf record -g`");
-#endif
 }
 
 /* Another library's constructor may start threads before ours has run. */

@@ -10,12 +10,10 @@
 enum { MOST_VALUES = 16, MOST_OPERATIONS = 4096 };
 
 static void read_registers(const ucontext_t *context, uint64_t *registers) {
-#ifdef __x86_64__
   static const int order[REGISTERS] = {REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI,
                                        REG_RBP, REG_RSP, REG_R8,  REG_R9,  REG_R10, REG_R11,
                                        REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP};
   for (int i = 0; i < REGISTERS; i++) registers[i] = context->uc_mcontext.gregs[order[i]];
-#endif
 }
 
 static int combine(int code, uint64_t *left, uint64_t right) {
