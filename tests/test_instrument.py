@@ -194,7 +194,7 @@ def test_an_instrumented_copy(build, tmp_path):
 
 @pytest.mark.parametrize(
     ("place", "note"),
-    [(-20, "another version"), (-29, "is damaged"), (-49, "cannot be read"), (-57, "is damaged")],
+    [(-20, "another version"), (-21, "damaged"), (-33, "damaged"), (-41, "damaged")],
 )
 def test_a_plan_that_cannot_be_followed_costs_only_the_functions(build, tmp_path, place, note):
     copy = tmp_path / "app.inst"
@@ -205,3 +205,27 @@ def test_a_plan_that_cannot_be_followed_costs_only_the_functions(build, tmp_path
     run = traced(tmp_path, copy, choice=None)
     assert run.done.stdout.endswith(" 11 ")
     assert note in run.records[0].notes()[0]
+
+
+def test_a_shared_library_is_instrumented_when_it_is_named(build, tmp_path):
+    library = build("objects.cpp", ("-O2", "-shared", "-fPIC", "-Dmain=solve"))
+    (tmp_path / "libsolver.so").write_bytes(library.read_bytes())
+    source = write(tmp_path / "app.c", "int _Z5solvev(void); int main() { _Z5solvev(); }")
+    link = [f"-L{tmp_path}", "-lsolver", "-Wl,-rpath,$ORIGIN"]
+    subprocess.run(["gcc", source, "-o", program := tmp_path / "app", *link], check=True)
+    assert unchanged(tmp_path, program, choice=FunctionChoice()).paths() == {"main": 1}
+    choice = FunctionChoice(libraries=("solver", r"^libc\.so"))
+    assert (
+        unchanged(tmp_path, program, choice=choice).paths()["main/solve()/solver::pass_on()"] == 3
+    )
+    listed = functions.write_instrumented(program, choice, tmp_path / "elsewhere/app.inst")
+    assert {f.name: f.library for f in listed.functions}["solve()"] == "libsolver.so"
+    assert "$ORIGIN" in listed.warnings[0]
+    assert "matches none that can be instrumented" in listed.warnings[1]
+
+    functions.write_instrumented(program, choice, copy := tmp_path / "app.inst")
+    rebuilt = build("objects.cpp", ("-O1", "-shared", "-fPIC", "-Dmain=solve"))
+    (tmp_path / "libsolver.so").write_bytes(rebuilt.read_bytes())
+    run = traced(tmp_path, copy, choice=None)
+    assert run.paths() == {"main": 1}
+    assert "libsolver.so were not instrumented" in run.records[0].notes()[0]

@@ -40,4 +40,5 @@ int main() {
     }
   }
   std::printf("%d\n", solver::total(values));
+  return 0;
 }

@@ -97,6 +97,9 @@ class Symbols:
         at = int(self._at[row])
         return self._text[at : self._text.index(0, at)].decode(errors="replace")
 
+    def has(self, name: str) -> bool:
+        return bool(np.isin(self._at, _places([name], self._text)).any())
+
     def find(self, addresses: Ints) -> Ints:
         """The row of the function that holds each address, or NONE."""
         if not len(self):
@@ -198,8 +201,7 @@ class Elf:
     def slots(self, names: Collection[str]) -> list[int]:
         """Where the loader writes the addresses of these functions of other files."""
         table, text = self._table(_DYNSYM)
-        places = [m.start() for name in names for m in re.finditer(f"{name}\0".encode(), text)]
-        wanted = np.flatnonzero(np.isin(table["name"], places))
+        wanted = np.flatnonzero(np.isin(table["name"], _places(names, text)))
         data = self.section(".rela.plt") + self.section(".rela.dyn") if len(wanted) else b""
         rows = np.frombuffer(data, "<i8", len(data) // 24 * 3).reshape(-1, 3)
         return [int(slot) for slot in rows[np.isin(rows[:, 1] >> 32, wanted), 0]]
@@ -242,6 +244,11 @@ class Elf:
         if size and offset + size > len(self.data):
             raise UsageError(f"{self.path} is cut short or damaged; build or copy it again")
         return self.data[offset : offset + size] if size else b""
+
+
+def _places(names: Collection[str], text: bytes) -> list[int]:
+    patterns = (re.escape(name.encode() + b"\0") for name in names)
+    return [match.start() for pattern in patterns for match in re.finditer(pattern, text)]
 
 
 def _text(raw: bytes) -> str:

@@ -18,12 +18,14 @@ def show_functions(console: Console, listing: FunctionList, which: str) -> None:
             page.title(f"{heading} ({len(group):,})")
             page.line(f"  {'Bytes':>9}  Function", "cyan")
             for function in sorted(group, key=lambda function: function.name):
-                page.line(f"  {function.size:9,}  {function.name}")
+                home = f"  [{function.library}]" if function.library else ""
+                page.line(f"  {function.size:9,}  {function.name}{home}")
     page.title(summary(listing))
     page.show(console)
 
 
 def summary(listing: FunctionList) -> str:
     chosen = sum(function.instrumented for function in listing.functions)
-    total = len(listing.functions)
-    return f"{chosen:,} of the {total:,} functions of {listing.executable} are instrumented."
+    libraries = dict.fromkeys(f.library for f in listing.functions if f.library)
+    files = ", ".join([listing.executable, *libraries])
+    return f"Instrumented: {chosen:,} of the {len(listing.functions):,} functions of {files}."

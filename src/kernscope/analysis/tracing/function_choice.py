@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kernscope.analysis.symbols import parse
+from kernscope.analysis.symbols import ANONYMOUS
 from kernscope.model.errors import UsageError, suggest
 from kernscope.model.functions import FunctionChoice
 
@@ -25,6 +25,9 @@ _REASONS = {
 _CUDA_API = re.compile(r"cuda[A-Z]")
 _STUB = re.compile(r"_ZL?(\d+)__device_stub_(_Z.*)")
 _CLONE = re.compile(r"\.(isra|constprop|part|cold|lto_priv|llvm|localalias|_omp_fn)\b.*")
+_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+| [\w ]+(?:\[\])?) ?")
+_BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]")
+_QUALIFIERS = re.compile(r" (const\b|volatile\b|&+)")
 _MOST_SUGGESTED = 5000
 
 
@@ -47,16 +50,17 @@ def unwanted(symbols: Sequence[str]) -> list[str | None]:
 
 
 class Matches:
-    """The rows that each kind of pattern matches, and a warning for each pattern without any."""
+    """The rows that are `excluded`, those `asked` for, and a warning for each idle pattern."""
 
     def __init__(self, choice: FunctionChoice, names: Sequence[str]) -> None:
         self._names = names
         patterns = choice.include or choice.exclude or choice.restrict
         self._bare = [_bare(name) for name in names] if patterns else []
         self.warnings: list[str] = []
-        self.included = self._rows("include", choice.include)
+        included = self._rows("include", choice.include)
         self.excluded = self._rows("exclude", choice.exclude)
-        self.restricted = self._rows("restrict", choice.restrict)
+        restricted = self._rows("restrict", choice.restrict)
+        self.asked = (restricted if choice.restrict else included) - self.excluded
 
     def _rows(self, kind: str, patterns: Sequence[str]) -> set[int]:
         rows: set[int] = set()
@@ -65,7 +69,7 @@ class Matches:
             rows.update(found)
             if not found:
                 known = self._bare if len(self._bare) <= _MOST_SUGGESTED else ()
-                otherwise = "it may have been inlined, or be in a shared library"
+                otherwise = "it may be inlined, or be in a shared library, which --libraries adds"
                 remedy = suggest(pattern.strip("^$"), known, otherwise=otherwise)
                 self.warnings.append(
                     f"the {kind} pattern '{pattern}' matches no function; {remedy}"
@@ -76,15 +80,27 @@ class Matches:
         """A C++ name that was copied whole from a listing stands for itself."""
         if "(" in pattern and pattern in self._names:
             return [row for row, name in enumerate(self._names) if name == pattern]
-        try:
-            search = re.compile(pattern).search
-        except (re.error, OverflowError) as error:
-            raise UsageError(
-                f"the {kind} pattern '{pattern}' is not a regular expression ({error}); "
-                "write .* for any text, and \\ before a bracket"
-            ) from None
+        search = compiled(kind, pattern).search
         return [row for row, name in enumerate(self._bare) if search(name)]
 
 
+def compiled(kind: str, pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise UsageError(
+            f"the {kind} pattern '{pattern}' is not a regular expression ({error}); "
+            "write .* for any text, and \\ before a bracket"
+        ) from None
+
+
 def _bare(name: str) -> str:
-    return parse(name).qualified if "(" in name else _CLONE.sub("", name)
+    """`solver::Grid::relax`, from `int solver::Grid<float>::relax(int) const [clone .part.0]`."""
+    if "(" not in name:
+        return _CLONE.sub("", name)
+    operators = _OPERATOR.findall(name)
+    text, count = _OPERATOR.sub("@", name.replace(ANONYMOUS, "")), 1
+    while count:
+        text, count = _BRACKETED.subn("", text)
+    last = _QUALIFIERS.sub("", text).strip().rpartition(" ")[2]
+    return last.replace("@", operators[-1].strip()) if operators else last

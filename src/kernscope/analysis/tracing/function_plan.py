@@ -1,20 +1,23 @@
 """From an executable and a choice of functions to the patches that time them."""
 
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from kernscope.analysis.kernel_names import short_name
 from kernscope.analysis.tracing import patch_code
 from kernscope.analysis.tracing.function_choice import Matches, unwanted
 from kernscope.analysis.tracing.patch_hazards import hazards
 from kernscope.formats.cupti_log import demangle
 from kernscope.formats.elf import Elf, Symbols
-from kernscope.formats.tracing.plan import JUMP_BYTES, Patch
+from kernscope.formats.tracing.plan import JUMP_BYTES, Module, Patch
 from kernscope.model.functions import Function, FunctionChoice, FunctionList
 
 # Below this size, a function without a loop or a call takes less time than timing it does.
 _TINY = 256
 _MOST_NAMED = 3
+_PART = "a part of another function"
 _FRAGMENT = re.compile(r"\.(cold|__part|eh)\b")
 _USES_RETURN_ADDRESS = re.compile(
     r"_Unwind_|uw_init_context|_*unw_|__morestack|__x86_\w+_thunk|__llvm_retpoline"
@@ -22,18 +25,55 @@ _USES_RETURN_ADDRESS = re.compile(
 
 
 def plan(
-    program: Elf, symbols: Symbols, choice: FunctionChoice
-) -> tuple[list[tuple[str, Patch]], FunctionList]:
-    raw = [symbols.name(row) for row in range(len(symbols))]
-    names = [demangle(symbol) for symbol in raw]
-    addresses, sizes = symbols.addresses.tolist(), symbols.sizes.tolist()
-    matches, defaults = Matches(choice, names), unwanted(raw)
-    asked = (matches.restricted if choice.restrict else matches.included) - matches.excluded
+    files: Sequence[tuple[Elf, Symbols]], choice: FunctionChoice
+) -> tuple[list[Module], FunctionList]:
+    """`files` are the executable and then any libraries."""
+    raws = [[symbols.name(row) for row in range(len(symbols))] for _, symbols in files]
+    names = [demangle(symbol) for raw in raws for symbol in raw]
+    matches = Matches(choice, names)
+    modules: list[Module] = []
+    functions: list[Function] = []
+    for (file, symbols), raw in zip(files, raws, strict=True):
+        first, patches, library = len(functions), [], file.path.name if modules else None
+        outcomes = _outcomes(file, symbols, raw, choice, matches, first)
+        places = zip(symbols.addresses.tolist(), symbols.sizes.tolist(), outcomes, strict=True)
+        for row, (address, size, outcome) in enumerate(places, first):
+            if isinstance(outcome, Patch):
+                patches.append((names[row], outcome))
+            reason = outcome if isinstance(outcome, str) else None
+            functions.append(
+                Function(
+                    name=names[row],
+                    address=address,
+                    size=size,
+                    instrumented=not reason,
+                    reason=reason,
+                    library=library,
+                )
+            )
+        modules.append((file, patches))
+    asked = [functions[row] for row in sorted(matches.asked)]
+    warnings = (*matches.warnings, *_warnings(files, functions, asked))
+    return modules, FunctionList(
+        executable=str(files[0][0].path), functions=tuple(functions), warnings=warnings
+    )
+
+
+def _outcomes(
+    file: Elf,
+    symbols: Symbols,
+    raw: list[str],
+    choice: FunctionChoice,
+    matches: Matches,
+    first: int,
+) -> list[Patch | str]:
+    """Each function's patch, or why it has none. `matches` counts its rows from `first`."""
+    addresses, sizes, defaults = symbols.addresses.tolist(), symbols.sizes.tolist(), unwanted(raw)
 
     def left_out(row: int) -> str | None:
-        if row in matches.excluded:
+        if first + row in matches.excluded:
             return "matches an exclude pattern"
-        if row in asked:
+        if first + row in matches.asked:
             return None
         if choice.restrict:
             return "matches no restrict pattern"
@@ -41,37 +81,23 @@ def plan(
             return defaults[row]
         if sizes[row] < choice.min_size:
             return f"smaller than {choice.min_size} bytes"
-        tiny = 0 < sizes[row] < _TINY and program.read(addresses[row], sizes[row])
+        tiny = 0 < sizes[row] < _TINY and file.read(addresses[row], sizes[row])
         if tiny and patch_code.is_straight(tiny, addresses[row]):
             return "tiny, with no loop and no call"
         return None
 
-    reasons: dict[int, str] = {}
-    patches: dict[int, Patch] = {}
-    for row, unfit in enumerate(_unfit(program, symbols, raw)):
-        head = program.read(addresses[row], patch_code.HEAD_BYTES)
-        found = left_out(row) or unfit or patch_code.patch_for(head, addresses[row], sizes[row])
-        if isinstance(found, str):
-            reasons[row] = found
-        else:
-            patches[row] = found
-    reasons |= hazards(program, symbols, patches)
-    functions = tuple(
-        Function(
-            name=name,
-            address=addresses[row],
-            size=sizes[row],
-            instrumented=row not in reasons,
-            reason=reasons.get(row),
-        )
-        for row, name in enumerate(names)
-    )
-    refused = [functions[r] for r in sorted(asked & reasons.keys()) if not _FRAGMENT.search(raw[r])]
-    warnings = matches.warnings + _warnings(program, symbols, refused, len(reasons) == len(names))
-    return (
-        [(names[row], patch) for row, patch in patches.items() if row not in reasons],
-        FunctionList(executable=str(program.path), functions=functions, warnings=tuple(warnings)),
-    )
+    def patch(row: int) -> Patch | str:
+        head = file.read(addresses[row], patch_code.HEAD_BYTES)
+        return patch_code.patch_for(head, addresses[row], sizes[row])
+
+    outcomes = [
+        unfit if unfit == _PART else left_out(row) or unfit or patch(row)
+        for row, unfit in enumerate(_unfit(file, symbols, raw))
+    ]
+    patches = {row: found for row, found in enumerate(outcomes) if isinstance(found, Patch)}
+    for row, reason in hazards(file, symbols, patches).items():
+        outcomes[row] = reason
+    return outcomes
 
 
 def _unfit(program: Elf, symbols: Symbols, raw: list[str]) -> list[str | None]:
@@ -86,9 +112,9 @@ def _unfit(program: Elf, symbols: Symbols, raw: list[str]) -> list[str | None]:
     # Where the compiler was told to write no unwind information, its lack says nothing.
     if "main" in raw and not described[raw.index("main")]:
         described[:] = True
-    room = np.diff(addresses, append=addresses[-1] + patch_code.HEAD_BYTES)
+    room = np.diff(addresses, append=addresses.max(initial=0) + patch_code.HEAD_BYTES)
     checks = {
-        "a part of another function": ~whole,
+        _PART: ~whole,
         "the program's entry, which has no caller": addresses == program.entry,
         "its symbol gives no size": symbols.sizes == 0,
         "not in the program's code": ~is_code,
@@ -100,19 +126,21 @@ def _unfit(program: Elf, symbols: Symbols, raw: list[str]) -> list[str | None]:
     return [reasons[at] for at in np.argmax([*checks.values(), np.ones(len(raw), bool)], axis=0)]
 
 
-def _warnings(program: Elf, symbols: Symbols, refused: list[Function], none: bool) -> list[str]:
-    warnings = []
-    if not symbols.complete:
-        warnings.append(
-            f"{program.path} is stripped, so only the functions that it exports are known; "
-            "for the others, build it without -s and do not run strip"
-        )
-    if refused:
-        named = "; ".join(f"{f.name} ({f.reason})" for f in refused[:_MOST_NAMED])
+def _warnings(
+    files: Sequence[tuple[Elf, Symbols]], functions: list[Function], asked: list[Function]
+) -> Iterator[str]:
+    for file, symbols in files:
+        if not symbols.complete:
+            yield (
+                f"{file.path} is stripped, so only the functions that it exports are known; "
+                "for the others, build it without -s and do not run strip"
+            )
+    if refused := [function for function in asked if function.reason not in (None, _PART)]:
+        named = "; ".join(f"{short_name(f.name)} ({f.reason})" for f in refused[:_MOST_NAMED])
         more = f"; and {len(refused) - _MOST_NAMED} more" * (len(refused) > _MOST_NAMED)
-        warnings.append(f"asked for, but not safe to instrument: {named}{more}")
-    if none:
-        warnings.append(
-            f"no function of {program.path} is instrumented; `--print-excluded functions` says why"
+        yield f"asked for, but not safe to instrument: {named}{more}"
+    if not any(function.instrumented for function in functions):
+        yield (
+            f"no function of {files[0][0].path} is instrumented; "
+            "`--print-excluded functions` says why"
         )
-    return warnings

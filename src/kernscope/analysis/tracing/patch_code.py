@@ -1,6 +1,6 @@
 """One x86-64 function's instructions: moving the first ones away, and what the others do."""
 
-from iced_x86 import Code, Decoder, DecoderError, FlowControl, Instruction, Register
+from iced_x86 import Code, Decoder, FlowControl, Instruction, Register
 
 from kernscope.formats.tracing.plan import JUMP_BYTES, REACH, Patch
 
@@ -96,15 +96,17 @@ def is_straight(code: bytes, address: int) -> bool:
     return True
 
 
-def branch_ends(code: bytes, address: int) -> set[int] | None:
-    """Where its direct jumps and calls end. None if it has bytes that are no instruction."""
-    decoder, ends = Decoder(64, code, ip=address), set()
-    for instruction in decoder:
+def branch_targets(code: bytes, address: int, until: int) -> set[int] | None:
+    """Where its direct jumps and calls lead. None if it cannot be decoded up to `until`."""
+    targets = set()
+    for instruction in Decoder(64, code, ip=address):
         if instruction.near_branch_target:
-            ends.add(instruction.next_ip)
-        elif not instruction:
-            return ends if decoder.last_error == DecoderError.NO_MORE_BYTES else None
-    return ends
+            # Recursion is no loop.
+            if instruction.near_branch_target != address or not instruction.is_call_near:
+                targets.add(instruction.near_branch_target)
+        elif instruction.is_invalid:
+            return None if instruction.ip < until else targets
+    return targets
 
 
 def may_jump_to(code: bytes, address: int, target: int) -> bool:

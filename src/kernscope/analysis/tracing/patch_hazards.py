@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kernscope.analysis.tracing.patch_code import branch_ends, may_jump_to
+from kernscope.analysis.tracing.patch_code import HEAD_BYTES, branch_targets, may_jump_to
 from kernscope.formats.elf import Elf, Segment, Symbols
 from kernscope.formats.tracing.plan import JUMP_BYTES, Patch
 from kernscope.model.timeline import NONE, Ints
@@ -67,29 +67,31 @@ class _Patched:
 
     def inside(self, addresses: Ints) -> Ints:
         near = addresses[(addresses > self.low) & (addresses < self.high)].astype(np.int64)
-        return near[self.at(near) == self.INSIDE]
+        return np.compress(self.at(near) == self.INSIDE, near)
 
 
 def _jumped_into(program: Elf, symbols: Symbols, patched: _Patched) -> Iterator[int]:
     """A jump to its own first byte counts too: each turn of that loop would seem a call."""
-    suspects: dict[int, dict[int, int]] = defaultdict(dict)
+    suspects: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
     for code, address in _code(program):
-        for (ends, targets), is_call in (
-            (_jumps(code, address), False),
-            (_short_jumps(code, address), False),
-            (_links(code, address, np.flatnonzero(code[:-4] == 0xE8), 1), True),
+        for (ends, targets), length, is_call in (
+            (_jumps(code, address), 5, False),
+            (_short_jumps(code, address), 2, False),
+            (_links(code, address, np.flatnonzero(code[:-4] == 0xE8), 1), 5, True),
         ):
             marks = patched.at(targets)
             hit = marks == patched.INSIDE if is_call else marks != 0
-            sources, rows = symbols.find(ends[hit] - 1), symbols.find(targets[hit])
+            sources, rows = symbols.find(ends[hit] - length), symbols.find(targets[hit])
             matters = (marks[hit] == patched.INSIDE) | (sources == rows)
-            for source, end, row in np.stack([sources, ends[hit], rows]).T[matters].tolist():
-                suspects[source][end] = row
-    yield from suspects.pop(NONE, {}).values()
-    for source, rows_by_end in suspects.items():
-        address = int(symbols.addresses[source])
-        real = branch_ends(program.read(address, max(rows_by_end) - address), address)
-        yield from (row for end, row in rows_by_end.items() if real is None or end in real)
+            found = np.stack([sources, ends[hit], targets[hit], rows]).T[matters]
+            for source, end, target, row in found.tolist():
+                suspects[source].append((end, target, row))
+    yield from (row for _, _, row in suspects.pop(NONE, []))
+    for source, links in suspects.items():
+        address, last = int(symbols.addresses[source]), max(links)[0]
+        until = min(last, address + int(symbols.sizes[source]))
+        real = branch_targets(program.read(address, last - address + HEAD_BYTES), address, until)
+        yield from (row for _, target, row in links if real is None or target in real)
 
 
 def _pointers(program: Elf, patched: _Patched) -> Iterator[Ints]:

@@ -2,16 +2,20 @@
 
 import hashlib
 import itertools
+import os
 import platform
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from kernscope.collect.tracing import preload
 from kernscope.model.errors import MachineError, UsageError
 from kernscope.model.functions import FunctionChoice, FunctionList
-from kernscope.process import files, launchers
+from kernscope.process import children, files, launchers
 
 if TYPE_CHECKING:
     from kernscope.formats.elf import Elf
@@ -23,6 +27,10 @@ _STARTERS = {
     *("taskset", "env", "time", "timeout", "nice", "ionice", "chrt", "nohup", "setarch", "setsid"),
     *("stdbuf", "sh", "bash", "dash", "zsh"),
 }
+_X86_SOURCES = ("functions_patch.c", "functions_calls.c", "functions_hooks.S")
+# Libraries that the hooks themselves run on, or that look at their return addresses.
+_SYSTEM = re.compile(r"ld-|lib(c|dl|pthread|rt|gcc_s|unwind|[ahlt]san|ubsan)[-.]")
+_LOADED = re.compile(r"^\s*(?:\S+ => )?(.*/.*) \(0x\w+\)$", re.MULTILINE)
 _SAMPLE = "`kernscope trace --sample 100`"
 _REWRITE = (
     "instrument the program itself with `kernscope instrument -o app.inst -- ./app`, have that "
@@ -32,8 +40,8 @@ _REWRITE = (
 
 def library() -> Path:
     """It does nothing in a process that has no plan, nor on any machine but x86-64."""
-    hooks = ("functions_calls.c", "functions_hooks.S") if platform.machine() == "x86_64" else ()
-    return preload.library("functions.c", *hooks, flags=preload.NO_VECTOR_REGISTERS)
+    parts = _X86_SOURCES if platform.machine() == "x86_64" else ()
+    return preload.library("functions.c", *parts, flags=preload.NO_VECTOR_REGISTERS)
 
 
 def target(command: Sequence[str]) -> Path:
@@ -82,7 +90,18 @@ def write_instrumented(executable: Path, choice: FunctionChoice, output: Path) -
     files.write_whole(output, bare(program) + plan)
     if output.is_file():
         output.chmod(executable.stat().st_mode & 0o777 | 0o700)
+    moved = output.resolve().parent != executable.resolve().parent
+    if moved and re.search(rb"\$\{?ORIGIN", program.section(".dynstr")):
+        return _warned(
+            functions,
+            f"{executable} finds libraries from its own folder ($ORIGIN), which {output} is not "
+            "in; write the copy beside it, or set LD_LIBRARY_PATH",
+        )
     return functions
+
+
+def _warned(functions: FunctionList, *warnings: str) -> FunctionList:
+    return msgspec.structs.replace(functions, warnings=(*warnings, *functions.warnings))
 
 
 def _is_starter(word: str) -> bool:
@@ -124,13 +143,48 @@ def _planned(executable: Path, choice: FunctionChoice) -> tuple["Elf", bytes, Fu
 
     program = _opened(executable)
     symbols = program.functions()
-    if not symbols.complete and "main" not in map(symbols.name, range(len(symbols))):
+    if not (symbols.complete or symbols.has("main") or choice.libraries):
         raise UsageError(
             f"{executable} is stripped, so its functions are unknown; build it without -s and do "
             f"not run strip, or install its debug symbols. {_SAMPLE} needs neither"
         )
-    patches, functions = function_plan.plan(program, symbols, choice)
-    return program, encode(program, patches), functions
+    if symbols.has("Builtins_JSEntry"):
+        raise UsageError(
+            f"{executable} holds V8, whose garbage collector reads return addresses; use {_SAMPLE}"
+        )
+    libraries, warnings = _libraries(program, choice.libraries)
+    chosen = [(program, symbols), *((library, library.functions()) for library in libraries)]
+    modules, functions = function_plan.plan(chosen, choice)
+    return program, encode(modules), _warned(functions, *warnings)
+
+
+def _libraries(program: "Elf", patterns: Sequence[str]) -> tuple[list["Elf"], list[str]]:
+    """Those that match, of the ones that the loader would load as the program starts."""
+    from kernscope.analysis.tracing.function_choice import compiled
+    from kernscope.formats.elf import Elf
+
+    if not patterns:
+        return [], []
+    command = [str(program.interpreter), "--list", str(program.path.resolve())]
+    try:
+        listed = children.run(command, timeout=60, env=os.environ | {"LD_PRELOAD": ""})
+    except OSError as error:
+        raise MachineError(f"cannot run {command[0]}, its loader: {error.strerror}") from None
+    if listed.status != 0:
+        raise UsageError(
+            f"cannot find the libraries of {program.path} "
+            f"({children.telling_line(listed.output)}); set LD_LIBRARY_PATH"
+        )
+    paths = [Path(path) for path in _LOADED.findall(listed.output)]
+    known = {path.name: path for path in paths if not _SYSTEM.match(path.name)}
+    matched = {p: [*filter(compiled("library", p).search, known)] for p in patterns}
+    names = dict.fromkeys(itertools.chain(*matched.values()))
+    return [Elf(known[name]) for name in names], [
+        f"the library pattern '{pattern}' matches none that can be instrumented; "
+        f"{program.path} has {', '.join(known) or 'none'}"
+        for pattern, found in matched.items()
+        if not found
+    ]
 
 
 def _opened(executable: Path) -> "Elf":

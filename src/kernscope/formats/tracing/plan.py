@@ -1,12 +1,12 @@
 """The plan by which collect/tracing/native/functions.c patches a program in memory.
 
-It is a file of its own, or the end of an executable. It holds the patches, the fixes, the code, the
-names and a footer, in that order. Numbers are little-endian. Every version ends with its number
-and the magic.
+It is a file of its own, or the end of an executable. It holds the modules (the executable, then any
+libraries), their patches, their fixes, their code, the names and a footer, in that order. Numbers
+are little-endian. Every version ends with its number and the magic.
 
-The code has a trampoline for each function: it pushes the function's number, calls the address in
-the code's first 8 bytes, runs the displaced instructions and jumps back. It is written as if it lay
-at the program's address 0. A fix is the place of a 32-bit distance in it, to be corrected for that.
+A module's code has a trampoline for each function: it pushes the patch's number, calls the address
+in the code's first 8 bytes, runs the displaced instructions and jumps back. It is written as if it
+lay at the module's address 0. A fix is the place of a 32-bit distance in it, to be put right.
 """
 
 import struct
@@ -17,13 +17,15 @@ import numpy as np
 
 from kernscope.formats.elf import Elf
 
-MAGIC = b"kernscope-plan\n\0"
 JUMP_BYTES = 5
-# No link may lead further into a program than this.
+# No link may lead further into a module than this.
 REACH = 2**31
-_VERSION = 1
+_MAGIC, _VERSION = b"kernscope-plan\n\0", 1
+_MODULE = struct.Struct("<2Q4I")
 _PATCH = struct.Struct("<Q2I")
-_FOOTER = struct.Struct("<3Q4I16s")
+_FOOTER = struct.Struct("<2Q2I16s")
+_TRAMPOLINE = struct.Struct("<sI2si")
+_DISTANCE = struct.Struct("<i")
 _HOOK_BYTES = 8
 _PUSH, _CALL_THROUGH = b"\x68", b"\xff\x15"
 
@@ -40,37 +42,47 @@ class Patch(NamedTuple):
     links: Sequence[tuple[int, int, int]]
 
 
-def encode(program: Elf, patches: Sequence[tuple[str, Patch]]) -> bytes:
-    """`patches` have their functions' names."""
-    table, fixes, code, names = bytearray(), [], bytearray(_HOOK_BYTES), bytearray()
-    for number, (name, patch) in enumerate(patches):
-        table += _PATCH.pack(patch.address, len(code), len(names))
-        names += name.encode() + b"\0"
-        code += _PUSH + struct.pack("<I", number) + _CALL_THROUGH
-        code += struct.pack("<i", -len(code) - 4)
-        start = len(code)
-        code += patch.code
-        for place, end, target in patch.links:
-            struct.pack_into("<i", code, start + place, target - start - end)
-            fixes.append(start + place)
-    body = b"".join([table, np.array(fixes, "<u4").tobytes(), code, names])
-    counts = len(patches), len(fixes), len(code)
-    return body + _FOOTER.pack(len(body), *_identity(program), *counts, _VERSION, MAGIC)
+# A file, and the patches of its functions with their names.
+Module = tuple[Elf, Sequence[tuple[str, Patch]]]
+
+
+def encode(modules: Sequence[Module]) -> bytes:
+    heads, table, fixes, codes, names = (bytearray() for _ in range(5))
+    for file, patches in modules:
+        code, places, own_name = bytearray(_HOOK_BYTES), [], len(names)
+        names += file.path.name.encode(errors="replace") + b"\0"
+        for number, (name, patch) in enumerate(patches, len(table) // _PATCH.size):
+            table += _PATCH.pack(patch.address, len(code), len(names))
+            names += name.encode() + b"\0"
+            start = len(code) + _TRAMPOLINE.size
+            code += _TRAMPOLINE.pack(_PUSH, number, _CALL_THROUGH, -start) + patch.code
+            for place, end, target in patch.links:
+                _DISTANCE.pack_into(code, start + place, target - start - end)
+                places.append(start + place)
+        counts = len(patches), len(places), len(code)
+        heads += _MODULE.pack(_code_size(file), _checksum(file), *counts, own_name)
+        fixes += np.array(places, "<u4").tobytes()
+        codes += code
+    body = b"".join([heads, table, fixes, codes, names])
+    return body + _FOOTER.pack(len(body), _code_size(modules[0][0]), len(modules), _VERSION, _MAGIC)
 
 
 def bare(program: Elf) -> bytes:
     """The executable's bytes, less any plan at their end."""
     size, *_, version, magic = _FOOTER.unpack(program.data[-_FOOTER.size :])
-    planned = (version, magic) == (_VERSION, MAGIC)
+    planned = (version, magic) == (_VERSION, _MAGIC)
     return program.data[: -_FOOTER.size - size] if planned else program.data[:]
 
 
-def _identity(program: Elf) -> tuple[int, int]:
-    """The size of the executable segments, and a sum of their words that depends on their order."""
-    size = checksum = 0
-    for segment in program.segments:
+def _code_size(file: Elf) -> int:
+    return sum(segment.size for segment in file.segments if segment.executable)
+
+
+def _checksum(file: Elf) -> int:
+    """A sum of the code's words that depends on their order."""
+    total = 0
+    for segment in file.segments:
         if segment.executable:
-            words = np.frombuffer(program.data, "<u8", segment.size // 8, segment.offset)
-            checksum += int(np.dot(words, np.arange(1, 2 * len(words), 2, dtype=np.uint64)))
-            size += segment.size
-    return size, checksum % 2**64
+            words = np.frombuffer(file.data, "<u8", segment.size // 8, segment.offset)
+            total += int(np.dot(words, np.arange(1, 2 * len(words), 2, dtype=np.uint64)))
+    return total % 2**64

@@ -1,105 +1,70 @@
-/* Patches the program's functions as it starts, by a plan (formats/tracing/plan.py): the one in
+/* Finds the plan for this program as it starts (formats/tracing/plan.py): the one in
  * KERNSCOPE_FUNCTION_PLAN, or else one at the end of the executable. */
 #define _GNU_SOURCE
 #include "functions.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "recorder.h"
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 
-enum { VERSION = 1, PAGE = 4096, JUMP = 0xe9, JUMP_BYTES = 5, STEP = 1 << 20, GIB = 1 << 30 };
+enum { VERSION = 1 };
 
 typedef struct {
-  uint64_t bytes, code_size, checksum;
-  uint32_t patches, fixes, code_bytes, version;
+  uint64_t bytes, code_size;
+  uint32_t modules, version;
   char magic[16];
 } Footer;
 
-typedef struct dl_phdr_info Program;
+typedef struct {
+  uint64_t code_size;
+  const uint64_t *checksum; /* NULL where only the executable's size is in question */
+  int is_executable;
+  Loaded found;
+} Search;
 
-#define FOR_EACH_SEGMENT(segment, program, flags)                   \
-  for (const ElfW(Phdr) *segment = (program)->dlpi_phdr;            \
-       segment < (program)->dlpi_phdr + (program)->dlpi_phnum; segment++) \
-    if (segment->p_type == PT_LOAD && (segment->p_flags & (flags)) == (flags))
+static const char damaged[] = "its plan is damaged; instrument it again";
+static const char changed[] = "its code is not what the plan was made for; instrument it again";
 
-static void give_up(const char *why) {
+static void give_up(const char *name, const char *why) {
   char text[512];
-  snprintf(text, sizeof text, "the functions of %s were not instrumented: %s",
-           program_invocation_short_name, why);
+  snprintf(text, sizeof text, "the functions of %.256s were not instrumented: %s", name, why);
   kernscope_note(text);
 }
 
-static int take_first(Program *found, size_t size, void *program) {
-  (void)size;
-  Program *kept = program;
-  kept->dlpi_addr = found->dlpi_addr;
-  kept->dlpi_phdr = found->dlpi_phdr, kept->dlpi_phnum = found->dlpi_phnum;
-  return 1;
-}
-
-static uint64_t code_size(const Program *program) {
-  uint64_t size = 0;
-  FOR_EACH_SEGMENT(segment, program, PF_X) size += segment->p_filesz;
-  return size;
-}
-
-static uint64_t checksum(const Program *program) {
+static uint64_t checksum(const Loaded *file) {
   uint64_t sum = 0, word;
-  FOR_EACH_SEGMENT(segment, program, PF_X)
+  FOR_EACH_SEGMENT(segment, file, PF_X) {
     for (uint64_t i = 0; i < segment->p_filesz / 8; i++) {
-      __builtin_memcpy(&word, (char *)(program->dlpi_addr + segment->p_vaddr) + 8 * i, 8);
+      __builtin_memcpy(&word, (char *)(file->base + segment->p_vaddr) + 8 * i, 8);
       sum += word * (2 * i + 1);
     }
+  }
   return sum;
 }
 
-static char *map(uintptr_t near, size_t bytes) {
-  char *got = mmap((void *)near, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return got == MAP_FAILED ? NULL : got;
+/* The loader lists the executable first. */
+static int examine(struct dl_phdr_info *info, size_t size, void *data) {
+  (void)size;
+  Search *search = data;
+  Loaded file = {info->dlpi_addr, info->dlpi_phdr, info->dlpi_phnum};
+  uint64_t code_size = 0;
+  FOR_EACH_SEGMENT(segment, &file, PF_X) code_size += segment->p_filesz;
+  if (code_size == search->code_size && (!search->checksum || *search->checksum == checksum(&file)))
+    search->found = file;
+  return search->is_executable || search->found.segments;
 }
 
-static char *map_at(uintptr_t address, size_t bytes) {
-  char *got = map(address, bytes);
-  if (got && (uintptr_t)got != address) munmap(got, bytes);
-  return (uintptr_t)got == address ? got : NULL;
-}
-
-/* Below the program, or else well above it, where the heap has room to grow. */
-static char *map_near(const Program *program, size_t bytes) {
-  uintptr_t low = UINTPTR_MAX;
-  FOR_EACH_SEGMENT(segment, program, 0)
-    if (program->dlpi_addr + segment->p_vaddr < low) low = program->dlpi_addr + segment->p_vaddr;
-  char *room = NULL;
-  for (uintptr_t gap = bytes; !room && gap < GIB && gap + PAGE < low; gap += STEP)
-    room = map_at((low - gap) & -(uintptr_t)PAGE, bytes);
-  for (uintptr_t gap = GIB; !room && gap < 2u * GIB; gap += STEP)
-    room = map_at((low + gap) & -(uintptr_t)PAGE, bytes);
-  return room;
-}
-
-static int put_distance(char *at, int64_t distance) {
-  int32_t narrow = (int32_t)distance;
-  __builtin_memcpy(at, &narrow, sizeof narrow);
-  return narrow == distance;
-}
-
-static int protect(const Program *program, int extra) {
-  int failed = 0;
-  FOR_EACH_SEGMENT(segment, program, PF_X) {
-    uintptr_t start = program->dlpi_addr + segment->p_vaddr, page = start & -(uintptr_t)PAGE;
-    int own = PROT_READ | PROT_EXEC | (segment->p_flags & PF_W ? PROT_WRITE : 0);
-    failed |= mprotect((void *)page, start + segment->p_memsz - page, own | extra);
-  }
-  return !failed;
+static Loaded find(uint64_t code_size, const uint64_t *sum, int is_executable) {
+  Search search = {code_size, sum, is_executable, {0}};
+  dl_iterate_phdr(examine, &search);
+  return search.found;
 }
 
 /* Where there are no shadow stacks, this instruction does nothing. */
@@ -109,50 +74,36 @@ static int has_shadow_stack(void) {
   return pointer != 0;
 }
 
-static int is_code(const Program *program, uint64_t address) {
-  FOR_EACH_SEGMENT(segment, program, PF_X)
-    if (address >= segment->p_vaddr && address + JUMP_BYTES <= segment->p_vaddr + segment->p_filesz)
-      return 1;
-  return 0;
-}
-
-/* Returns why not, and then has changed nothing. */
-static const char *apply(const Program *program, const Footer *footer, const char *plan) {
-  static const char damaged[] = "its plan is damaged; instrument it again";
-  static const char too_far[] = "it is too large for a jump to reach free memory; try --sample";
-  const Patch *patches = (const Patch *)plan;
-  const uint32_t *fixes = (const uint32_t *)(patches + footer->patches);
-  const char *planned = (const char *)(fixes + footer->fixes), *names = planned + footer->code_bytes;
-  const char *end = plan + footer->bytes, *hook = functions_entry;
-  if (names >= end || end[-1] || footer->code_bytes < sizeof hook) return damaged;
-  for (const Patch *patch = patches; patch < patches + footer->patches; patch++)
-    if (!is_code(program, patch->address) || patch->code >= footer->code_bytes ||
-        names + patch->name >= end)
-      return damaged;
+/* Returns why nothing was patched, if that is so of every module. */
+static const char *apply(const Footer *footer, const char *plan) {
+  const Module *modules = (const Module *)plan;
+  uint64_t patches = 0, fixes = 0, used = footer->modules * sizeof *modules;
+  for (uint32_t i = 0; i < footer->modules && used < footer->bytes; i++) {
+    patches += modules[i].patches, fixes += modules[i].fixes;
+    used += modules[i].patches * sizeof(Patch) + modules[i].fixes * 4ul + modules[i].code_bytes;
+  }
+  if (used >= footer->bytes || plan[footer->bytes - 1]) return damaged;
+  Parts parts = {.patches = (const Patch *)(modules + footer->modules)};
+  parts.fixes = (const uint32_t *)(parts.patches + patches);
+  parts.code = (const char *)(parts.fixes + fixes);
+  for (uint64_t i = 0; i < patches; i++)
+    if (parts.patches[i].name >= footer->bytes - used) return damaged;
+  if (!patches) return NULL;
   if (has_shadow_stack())
     return "it runs with a shadow stack; set GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK";
+  if (!functions_prepare(parts.patches, patches, plan + used)) return "there is no memory for that";
 
-  char *code = map_near(program, footer->code_bytes);
-  if (!code) return too_far;
-  memcpy(code, planned, footer->code_bytes);
-  memcpy(code, &hook, sizeof hook);
-  for (const uint32_t *fix = fixes; fix < fixes + footer->fixes; fix++) {
-    int32_t distance;
-    if (*fix > footer->code_bytes - sizeof distance) return damaged;
-    memcpy(&distance, code + *fix, sizeof distance);
-    if (!put_distance(code + *fix, (int64_t)(program->dlpi_addr - (uintptr_t)code) + distance))
-      return too_far;
+  for (const Module *module = modules; module < modules + footer->modules; module++) {
+    Loaded file = find(module->code_size, &module->checksum, module == modules);
+    if (module->name >= footer->bytes - used) return damaged;
+    if (!file.segments && module == modules) return changed;
+    const char *why = changed;
+    if (file.segments)
+      why = functions_fit(&file, module, parts) ? functions_patch(&file, module, parts) : damaged;
+    if (why) give_up(plan + used + module->name, why);
+    parts.patches += module->patches, parts.fixes += module->fixes;
+    parts.code += module->code_bytes;
   }
-  if (!functions_prepare(patches, footer->patches, names)) return "there is no memory for it";
-  if (mprotect(code, footer->code_bytes, PROT_READ | PROT_EXEC) || !protect(program, PROT_WRITE))
-    return "this system forbids changing code in memory (SELinux's execmem, say); try --sample";
-  /* Each trampoline reaches its function, so each function reaches its trampoline. */
-  for (const Patch *patch = patches; patch < patches + footer->patches; patch++) {
-    char *at = (char *)(program->dlpi_addr + patch->address);
-    put_distance(at + 1, code + patch->code - (at + JUMP_BYTES));
-    *at = (char)JUMP;
-  }
-  protect(program, 0);
   return NULL;
 }
 
@@ -161,36 +112,32 @@ static int follow(int fd, int own) {
   Footer footer;
   off_t end = lseek(fd, -(off_t)sizeof footer, SEEK_END);
   if (end < 0 || read(fd, &footer, sizeof footer) != sizeof footer) return 0;
-  if (memcmp(footer.magic, "kernscope-plan\n", sizeof footer.magic) || !kernscope_active()) return 0;
-  Program program;
-  dl_iterate_phdr(take_first, &program);
-  const char *why = NULL;
-  if (footer.version != VERSION) {
-    why = "another version of kernscope instrumented it; do that again with this one";
-  } else if (footer.code_size != code_size(&program) || footer.checksum != checksum(&program)) {
-    if (!own && footer.code_size != code_size(&program)) return 0;
-    why = "its code is not what the plan was made for; instrument it again";
-  } else if (footer.patches) {
-    char *plan = footer.bytes <= (uint64_t)end ? map(0, footer.bytes) : NULL;
-    ssize_t got = plan ? pread(fd, plan, footer.bytes, end - (off_t)footer.bytes) : -1;
-    why = got == (ssize_t)footer.bytes ? apply(&program, &footer, plan)
-                                       : "its plan cannot be read; instrument it again";
+  if (memcmp(footer.magic, "kernscope-plan\n", sizeof footer.magic)) return 0;
+  if (!kernscope_active() || !(own || find(footer.code_size, NULL, 1).segments)) return 0;
+  const char *why = "another version of kernscope instrumented it; do that again with this one";
+  if (footer.version == VERSION) {
+    char *plan = footer.bytes <= (uint64_t)end ? functions_map(0, footer.bytes) : NULL;
+    off_t start = end - (off_t)footer.bytes;
+    int whole = plan && pread(fd, plan, footer.bytes, start) == (ssize_t)footer.bytes;
+    why = whole ? apply(&footer, plan) : damaged;
   }
-  if (why) give_up(why);
+  if (why) give_up(program_invocation_short_name, why);
   return 1;
 }
 
 static int follow_file(const char *path, int own) {
-  int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-  if (fd < 0) return 0;
-  int followed = follow(fd, own);
-  close(fd);
+  int fd = open(path, O_RDONLY | O_CLOEXEC), followed = fd >= 0 && follow(fd, own);
+  if (fd >= 0) close(fd);
+  else if (!own && kernscope_active())
+    kernscope_note("a process could not read the plan of functions, and was not instrumented; "
+                   "across hosts, use `kernscope instrument -o` and then `kernscope trace`");
   return followed;
 }
 
 __attribute__((constructor)) static void start(void) {
   int error = errno;
-  if (!follow_file(getenv("KERNSCOPE_FUNCTION_PLAN"), 0)) follow_file("/proc/self/exe", 1);
+  const char *path = getenv("KERNSCOPE_FUNCTION_PLAN");
+  if (!path || !follow_file(path, 0)) follow_file("/proc/self/exe", 1);
   errno = error;
 }
 

@@ -46,16 +46,19 @@ static KERNSCOPE_THREAD_LOCAL struct {
 } thread;
 
 /* Not by the C library, which may use vector registers and errno. */
-static void *map(size_t bytes) {
+void *functions_map(uintptr_t address, size_t bytes) {
   register long flags __asm__("r10") = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   register long fd __asm__("r8") = -1, offset __asm__("r9") = 0;
   long got = SYS_mmap;
   __asm__ volatile("syscall"
                    : "+a"(got)
-                   : "D"(0L), "S"(bytes), "d"((long)(PROT_READ | PROT_WRITE)), "r"(flags), "r"(fd),
-                     "r"(offset)
+                   : "D"(address), "S"(bytes), "d"((long)(PROT_READ | PROT_WRITE)), "r"(flags),
+                     "r"(fd), "r"(offset)
                    : "rcx", "r11", "memory");
-  return got < 0 ? NULL : (void *)got;
+  if (got < 0) return NULL;
+  if (!address || (uintptr_t)got == address) return (void *)got;
+  munmap((void *)got, bytes);
+  return NULL;
 }
 
 static inline void set_busy(uintptr_t *slot) {
@@ -78,7 +81,7 @@ static void end_thread(void *room) {
 }
 
 static int start_thread(void) {
-  Room *room = map(sizeof *room);
+  Room *room = functions_map(0, sizeof *room);
   if (!room) return 0;
   if (has_xsave) __asm__ volatile("xsave (%0)" ::"r"(room), "a"(X87_TO_AVX512), "d"(0) : "memory");
   else __asm__ volatile("fxsave (%0)" ::"r"(room) : "memory");
@@ -89,12 +92,12 @@ static int start_thread(void) {
   return 1;
 }
 
-int functions_prepare(const Patch *planned, uint32_t count, const char *their_names) {
+int functions_prepare(const Patch *planned, size_t count, const char *their_names) {
   unsigned a, b, features = 0, d;
   __get_cpuid(1, &a, &b, &features, &d);
   has_xsave = (features & bit_OSXSAVE) != 0;
   patches = planned, names = their_names;
-  name_numbers = map(count * sizeof *name_numbers);
+  name_numbers = functions_map(0, count * sizeof *name_numbers);
   return name_numbers && pthread_key_create(&at_thread_exit, end_thread) == 0;
 }
 
@@ -119,7 +122,7 @@ static inline int outlives(uintptr_t *slot, uintptr_t *earlier) {
   return (uintptr_t)slot - (uintptr_t)earlier < SMALLEST_STACK;
 }
 
-/* Ends the calls that longjmp has left. A tail call shares its caller's slot, and goes inside it. */
+/* Ends the calls that longjmp has left. A tail call shares its caller's slot, and nests in it. */
 static inline void close_abandoned(uintptr_t *slot) {
   size_t keep = thread.depth, sharing = 0;
   for (size_t at = keep; at-- && thread.calls[at].slot <= slot;)
@@ -135,8 +138,9 @@ static inline int open_call(uint32_t function, uintptr_t *slot) {
   uint32_t *name = &name_numbers[function];
   if (!*name) *name = kernscope_name(names + patches[function].name);
   uintptr_t stub = is_stub(*slot) ? *slot : stub_for(*slot);
-  Path *path = stub && thread.depth < DEEPEST ? kernscope_enter(*name, PATH_FUNCTION) : NULL;
-  if (!path) return stub && thread.depth < DEEPEST; /* the recorder has counted its own failure */
+  if (!stub || thread.depth == DEEPEST) return 0;
+  Path *path = kernscope_enter(*name, PATH_FUNCTION);
+  if (!path) return 1; /* the recorder has counted it */
   thread.calls[thread.depth] = (Open){slot, path};
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
   thread.depth++;
