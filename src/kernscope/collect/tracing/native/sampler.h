@@ -41,12 +41,12 @@ typedef struct {
 
 /* sampler_memory.c: the pages that one sample has read. A bad address is no fault. While
  * `may_be_freed` is set, neither is one that another thread unmaps meanwhile. */
-enum { PAGES_KNOWN = 64, PAGES_COPIED = 16 };
+enum { PAGES_KNOWN = 64, PIECES_COPIED = 16, PIECE = 1024 };
 typedef struct {
   int thread, may_be_freed;
   uint32_t sample;
-  uintptr_t readable[PAGES_KNOWN], copied[PAGES_COPIED];
-  unsigned char copies[PAGES_COPIED][PAGE];
+  uintptr_t readable[PAGES_KNOWN], copied[PIECES_COPIED];
+  unsigned char copies[PIECES_COPIED][PIECE];
 } Reader;
 /* `failed` stays set, and all that is read from then on is 0. */
 typedef struct {

@@ -1,5 +1,5 @@
 /* Reading memory that may not be there. The kernel is asked whether a page can be read, or, which
- * takes ten times as long, for a copy of it.
+ * takes several times as long, for a copy of a piece of it.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -17,17 +17,17 @@ int is_readable(uintptr_t page) {
   return syscall(SYS_rt_sigprocmask, -1, page, NULL, 8L) && errno == EINVAL;
 }
 
-static int copy_page(int thread, uintptr_t page, void *into) {
-  struct iovec to = {into, PAGE}, from = {(void *)page, PAGE};
-  return syscall(SYS_process_vm_readv, thread, &to, 1L, &from, 1L, 0L) == PAGE;
+static int copy_piece(int thread, uintptr_t piece, void *into) {
+  struct iovec to = {into, PIECE}, from = {(void *)piece, PIECE};
+  return syscall(SYS_process_vm_readv, thread, &to, 1L, &from, 1L, 0L) == PIECE;
 }
 
 /* Some emulators give no answer, and some containers forbid the copy. */
 int reader_start(void) {
-  char into[PAGE];
+  char into[PIECE];
   uintptr_t page = (uintptr_t)&can_ask / PAGE * PAGE;
   can_ask = is_readable(page) && !is_readable(-PAGE);
-  can_copy = copy_page(getpid(), page, into);
+  can_copy = copy_piece(getpid(), page, into);
   return can_ask || can_copy;
 }
 
@@ -38,9 +38,9 @@ void reader_next_sample(Reader *reader) {
   memset(reader->copied, 0, sizeof reader->copied);
 }
 
-/* Where the byte at an address, and the rest of its page, can be read; or NULL. */
+/* Where the byte at an address, and the rest of its piece, can be read; or NULL. */
 static const unsigned char *view(Reader *reader, uintptr_t address) {
-  uintptr_t inside = address % PAGE, page = address - inside;
+  uintptr_t page = address / PAGE * PAGE, piece = address / PIECE * PIECE;
   if (!page) return NULL;
   if (can_ask && !(reader->may_be_freed && can_copy)) {
     uintptr_t *known = &reader->readable[page / PAGE % PAGES_KNOWN];
@@ -48,17 +48,17 @@ static const unsigned char *view(Reader *reader, uintptr_t address) {
     *known = page;
     return (const unsigned char *)address;
   }
-  size_t slot = page / PAGE % PAGES_COPIED;
-  if (reader->copied[slot] != page)
-    reader->copied[slot] = copy_page(reader->thread, page, reader->copies[slot]) ? page : 0;
-  return reader->copied[slot] ? reader->copies[slot] + inside : NULL;
+  size_t slot = mixed(0, piece) % PIECES_COPIED;
+  if (reader->copied[slot] != piece)
+    reader->copied[slot] = copy_piece(reader->thread, piece, reader->copies[slot]) ? piece : 0;
+  return reader->copied[slot] ? reader->copies[slot] + (address - piece) : NULL;
 }
 
 /* Not by memcpy, which a sanitizer replaces with one that objects. */
 int read_memory(Reader *reader, uintptr_t address, void *into, size_t bytes) {
   const volatile unsigned char *from = NULL;
   for (unsigned char *to = into; bytes--; address++) {
-    if ((!from || address % PAGE == 0) && !(from = view(reader, address))) return 0;
+    if ((!from || address % PIECE == 0) && !(from = view(reader, address))) return 0;
     *to++ = *from++;
   }
   return 1;
@@ -69,7 +69,7 @@ uint64_t take(Cursor *cursor, size_t bytes) {
   cursor->at += bytes;
   if (cursor->failed) return 0;
   uint64_t value = 0;
-  const unsigned char *from = at % PAGE <= PAGE - 8 ? view(cursor->reader, at) : NULL;
+  const unsigned char *from = at % PIECE <= PIECE - 8 ? view(cursor->reader, at) : NULL;
   if (from) __builtin_memcpy(&value, from, 8);
   else cursor->failed = !read_memory(cursor->reader, at, &value, bytes);
   return cursor->failed ? 0 : value & ~0UL >> (64 - 8 * bytes);
@@ -80,8 +80,10 @@ uint64_t peek(Reader *reader, uintptr_t address, size_t bytes) {
 }
 
 uint64_t page_fingerprint(Reader *reader, uintptr_t page) {
-  const uint64_t *words = (const uint64_t *)view(reader, page);
   uint64_t hash = 0;
-  for (int i = 0; words && i < PAGE / 8; i++) hash = mixed(hash, words[i]);
+  for (uintptr_t piece = page; piece < page + PAGE; piece += PIECE) {
+    const uint64_t *words = (const uint64_t *)view(reader, piece);
+    for (int i = 0; words && i < PIECE / 8; i++) hash = mixed(hash, words[i]);
+  }
   return hash;
 }
