@@ -29,7 +29,7 @@ class Job:
 
     def __init__(self, size, skews=None):
         self.now = [SECOND] * size
-        self.skews = skews
+        self.skews, self.worked = skews, np.zeros(size, int)
         self.calls, self.messages, self.collectives = (defaultdict(list) for _ in range(3))
         self.sent, self.counts = defaultdict(list), Counter()
         for rank in range(size):
@@ -38,9 +38,10 @@ class Job:
     def call(self, rank, name, end):
         start, self.now[rank] = self.now[rank], end
         self.calls[rank].append((name, start, end))
-        return start, start, end
+        return start, start, end, self.worked[rank]
 
     def work(self, *times):
+        self.worked += np.array(times, int)
         self.now = [now + int(time) for now, time in zip(self.now, times, strict=True)]
 
     def send(self, rank, to, until=0):
@@ -79,8 +80,10 @@ class Job:
         return analyze(*zip(*pairs, strict=True))
 
     def parts(self, rank, rows):
-        rows = [[*row[:3], 7, *(self.local(rank, time) for time in row[3:])] for row in rows]
-        columns = np.array(rows, np.int64).reshape(-1, 7).T
+        rows = [
+            [*row[:3], 7, *(self.local(rank, time) for time in row[3:6]), row[6]] for row in rows
+        ]
+        columns = np.array(rows, np.int64).reshape(-1, 8).T
         return Parts(**dict(zip(Parts.__struct_fields__, columns, strict=True)))
 
     def recorded(self, rank, fields):
@@ -190,6 +193,17 @@ def test_a_balanced_run_has_no_straggler_even_if_a_rank_stalls_once(seed, size, 
     job.together()
     report = job.finish().report
     assert (report.stragglers, report.warnings) == ([], [])
+
+
+@pytest.mark.parametrize(("factor", "slow"), [(1, []), (2, [1])])
+def test_a_crowded_machine_neither_makes_a_straggler_nor_hides_one(factor, slow):
+    job = Job(2)
+    for step in range(100):
+        job.work(MS, factor * MS + 4 * MS * (step % 5 == 0))
+        job.together(ends=[max(job.now) + 3 * MS * (factor > 1), max(job.now)])
+    report = job.finish(queued=0.5).report
+    assert report.stragglers == slow
+    assert "had no core for up to 50 %" in report.warnings[0]
 
 
 def test_missing_ranks_give_a_warning_and_no_straggler():

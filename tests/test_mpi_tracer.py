@@ -1,11 +1,16 @@
 """The MPI library in real programs, under Open MPI and MPICH."""
 
+import io
 import os
 import subprocess
 import time
 from collections import Counter
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import structs
 from support import ROOT, need, write
 
 from kernscope.analysis.tracing.mpi import analyze
@@ -14,6 +19,8 @@ from kernscope.formats.tracing import mpi as mpi_records
 from kernscope.formats.tracing import process
 from kernscope.formats.tracing.records import Records
 from kernscope.model.trace_settings import TraceSettings
+from kernscope.present import text
+from kernscope.present.mpi import show_mpi
 
 PROGRAMS = ROOT / "tests/programs"
 LAUNCHERS = {
@@ -63,6 +70,9 @@ class Run:
         self.analysis = analyze(self.processes, self.logs)
         self.report = self.analysis.report
 
+    def warnings(self):
+        return [warning for warning in self.report.warnings if "had no core" not in warning]
+
     def calls(self):
         return {call.name.removeprefix("MPI_"): call for call in self.report.calls}
 
@@ -92,9 +102,10 @@ def build(tmp_path_factory):
 
 @pytest.fixture
 def scene(build, tmp_path):
-    def play(flavour, name, *others, **settings):
-        module = build(f"mpicc.{flavour}", "mpi_scenes.c", "-shared", "-fPIC")
-        return Run(tmp_path, flavour, build("cc", HOST, "-ldl"), name, *others, module, **settings)
+    def play(flavour, name, *others, prefix=(), **settings):
+        module = build(f"mpicc.{flavour}", "mpi_scenes.c", "-shared", "-fPIC", "-pthread")
+        host = build("cc", HOST, "-ldl")
+        return Run(tmp_path, flavour, *prefix, host, name, *others, module, **settings)
 
     return play
 
@@ -103,7 +114,7 @@ def scene(build, tmp_path):
 def test_calls_from_c_have_their_counts_bytes_and_peers(build, tmp_path, flavour):
     run = Run(tmp_path, flavour, build(f"mpicc.{flavour}", "mpi_calls.c"), tmp_path / "file")
     assert (run.done.returncode, run.done.stdout) == (0, "done\ndone\n"), run.done.stderr
-    assert run.report.warnings == []
+    assert run.warnings() == []
     exchanged = 7 + 8 + 9 + 10 + 11 + 12 + 40 * 14 + 15 + 16 + 17
     ints = {
         "Send": (5, 1 + 3 + 4 + 2 * 7),
@@ -199,21 +210,59 @@ def test_totals_stay_exact_when_records_are_dropped(scene):
         (1, 1, 40_000),
     ]
     assert 0 < run.report.matched_messages < 80_000
-    assert ["found no room" in warning for warning in run.report.warnings] == [True]
+    assert ["found no room" in warning for warning in run.warnings()] == [True]
 
 
 def test_messages_match_when_earlier_ones_were_sent_before_the_window(scene):
     run = scene("mpich", "window", delay=0.5)
     sizes = [(s.arguments_of(a).bytes, t.arguments_of(b).bytes) for s, a, t, b in run.arrows()]
     assert sizes[-10:] == [(size, size) for size in range(11, 21)]
-    assert run.report.warnings == []
+    assert run.warnings() == []
+
+
+def test_threads_that_reuse_each_others_requests_are_all_matched(scene):
+    run = scene("mpich", "threads")
+    assert (run.report.matched_messages, run.calls()["Waitall"].calls) == (16_000, 16_000)
+    assert ["several threads" in warning for warning in run.warnings()] == [True]
+
+
+def test_damaged_records_are_still_analysed(scene, tmp_path):
+    run = scene("mpich", "rally")
+    whole, damaged = run.records[0].path.read_bytes(), tmp_path / "damaged"
+    places = [at + byte for at in range(4096, len(whole), 4096) for byte in range(16, 160)]
+
+    @given(st.dictionaries(st.sampled_from(places), st.integers(0, 255), min_size=20, max_size=60))
+    def check(changes):
+        data = np.frombuffer(whole, np.uint8).copy()
+        data[list(changes)] = list(changes.values())
+        damaged.write_bytes(data.tobytes())
+        log = mpi_records.read(Records(damaged))
+        report = analyze(run.processes, [log, run.logs[1]]).report
+        assert report.matched_messages <= 40
+        show_mpi(text.console(io.StringIO()), report, 3)
+
+    settings(max_examples=25)(check)()
 
 
 def test_a_killed_rank_keeps_its_calls(scene):
     run = scene("mpich", "killed")
     assert run.done.returncode != 0
     assert run.report.matched_collectives >= 1
-    assert "ranks 0, 1 ended without finishing MPI" in run.report.warnings
+    assert "ranks 0, 1 ended without finishing MPI" in run.warnings()
+
+
+def test_messages_recover_the_clock_of_a_host_that_booted_earlier(scene):
+    unshare = "unshare --uts --time --fork --boottime"
+    if subprocess.run(f"{unshare} 1 true", shell=True, capture_output=True).returncode:
+        pytest.skip("needs the right to make UTS and time namespaces")
+    named = "sh -c 'hostname node$PMI_RANK && exec \"$@\"' -"
+    run = scene("mpich", "rally", prefix=["sh", "-c", f'{unshare} $PMI_RANK {named} "$@"', "-"])
+    pairs = [pair for pair in zip(run.processes, run.logs, strict=True) if pair[1]]
+    (first, second), logs = zip(*pairs, strict=True)
+    wrong = structs.replace(second, wall_ns=first.wall_ns)
+    clock = analyze([first, wrong], logs).clocks["node1"]
+    moment = np.array([second.end])
+    assert abs(clock.common(moment) - (moment - 10**9 + first.wall_ns)) <= clock.error_ns < 10**9
 
 
 def test_an_unknown_mpi_is_left_alone_with_a_note(build, tmp_path):

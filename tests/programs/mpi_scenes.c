@@ -1,6 +1,7 @@
 /* Scenes for two ranks, as a module for a host that loads it with RTLD_LOCAL, as Python does. */
 #include <assert.h>
 #include <mpi.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +47,29 @@ static void window(void) {
   }
 }
 
+static void rally(void) {
+  for (int i = 0; i < 20; i++)
+    MPI_Sendrecv_replace(data, 1, MPI_CHAR, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
+}
+
+static void *talk_alone(void *tag) {
+  MPI_Request two[2];
+  char got;
+  for (int i = 0; i < 2000; i++) {
+    MPI_Irecv(&got, 1, MPI_CHAR, rank, (long)tag, MPI_COMM_WORLD, &two[0]);
+    MPI_Isend(data, 1, MPI_CHAR, rank, (long)tag, MPI_COMM_WORLD, &two[1]);
+    MPI_Waitall(2, two, MPI_STATUSES_IGNORE);
+  }
+  return NULL;
+}
+
+static void threads(void) {
+  pthread_t all[4];
+  for (long i = 0; i < 4; i++) pthread_create(&all[i], NULL, talk_alone, (void *)i);
+  for (int i = 0; i < 4; i++) pthread_join(all[i], NULL);
+}
+
 static void killed(void) {
   MPI_Barrier(MPI_COMM_WORLD);
   MPI_Barrier(MPI_COMM_WORLD);
@@ -65,11 +89,14 @@ static void large(void) {
 }
 
 int play(const char *scene) {
-  MPI_Init(NULL, NULL);
+  int provided;
+  MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   if (!strcmp(scene, "late")) late();
   if (!strcmp(scene, "flood")) flood();
   if (!strcmp(scene, "window")) window();
+  if (!strcmp(scene, "rally")) rally();
+  if (!strcmp(scene, "threads")) threads();
   if (!strcmp(scene, "killed")) killed();
   if (!strcmp(scene, "large")) large();
   return MPI_Finalize();

@@ -28,6 +28,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     The parts of one have the same `key`, and of a message the same `number` too. A collective's
     `number` is how many ranks take part. `posted` is the start of the call that began the part. The
     one that completed it ran on `thread` until `wait_end`, from `wait_start` if polls are counted.
+    `worked` is how long the thread that posted it had been outside MPI by then.
     """
 
     key: Ints
@@ -37,6 +38,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     posted: Ints
     wait_start: Ints
     wait_end: Ints
+    worked: Ints
 
     def __len__(self) -> int:
         return len(self.key)
@@ -50,6 +52,7 @@ class MpiLog(Struct, frozen=True, kw_only=True):
 
     `sent` has messages and bytes by destination. `spin_ns` is the time between the polls of loops
     that did nothing else. `windowed` says that only some of the run was to be recorded.
+    `queued` is the share of the run in which the rank was ready but had no core.
     """
 
     timeline: Timeline
@@ -58,6 +61,7 @@ class MpiLog(Struct, frozen=True, kw_only=True):
     bytes_by_call: dict[str, int] = {}
     sent: dict[int, tuple[int, int]] = {}
     spin_ns: int = 0
+    queued: float = 0
     finalized: bool = True
     windowed: bool = False
     dropped: int = 0

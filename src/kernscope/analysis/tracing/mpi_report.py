@@ -8,7 +8,8 @@ import numpy as np
 
 from kernscope.analysis.tracing.clocks import Clock
 from kernscope.analysis.tracing.mpi_matching import Collectives, Messages
-from kernscope.analysis.tracing.mpi_waits import Reason, Waits, stragglers
+from kernscope.analysis.tracing.mpi_stragglers import Spans, stragglers
+from kernscope.analysis.tracing.mpi_waits import Reason, Waits
 from kernscope.model.call_tree import CallRow
 from kernscope.model.mpi import (
     FINALIZE,
@@ -24,6 +25,7 @@ from kernscope.model.mpi import (
 from kernscope.model.recording import MPI, Process
 
 _LISTED = 6
+_CROWDED = 0.1
 # A clock's error is worth a warning above this, and above this share of the mean wait.
 _FINE_CLOCK_NS, _OF_A_WAIT = 100_000, 0.25
 
@@ -88,7 +90,8 @@ def summarize(
     rows = list(_rows(ranks, waits, starts.tolist(), ends.tolist()))
     outside = np.array([round(1e3 * row.outside_us) for row in rows])
     obstacles = list(_obstacles(ranks, world_size))
-    late = [] if obstacles else stragglers(waits, outside, starts, ends - starts)
+    spans = Spans(starts, ends - starts, outside, np.array([rank.log.queued for rank in ranks]))
+    late = [] if obstacles else stragglers(spans, waits, collectives)
     comparable = len(ranks) > 1 and outside.any()
     return MpiReport(
         world_size=world_size,
@@ -108,6 +111,7 @@ def summarize(
             *(f"{obstacle}, and no rank is named as a straggler" for obstacle in obstacles),
             *_gaps(ranks, messages, collectives, explained=bool(obstacles)),
             *_coarse_clocks(clocks, waits),
+            *_crowding(ranks),
         ],
     )
 
@@ -216,6 +220,14 @@ def _coarse_clocks(clocks: Mapping[str, Clock], waits: Waits) -> Iterator[str]:
         yield (
             f"messages fix the hosts' clocks only to within {error / 1e3:,.0f} µs, and each wait "
             "for another host may be wrong by as much; times in and outside MPI are not affected"
+        )
+
+
+def _crowding(ranks: Sequence[Rank]) -> Iterator[str]:
+    if crowded := [rank.number for rank in ranks if rank.log.queued > _CROWDED]:
+        yield (
+            f"{_named(crowded)} had no core for up to {100 * max(r.log.queued for r in ranks):.0f} "
+            "% of the run, which inflates these times; give each rank a core of its own"
         )
 
 

@@ -1,4 +1,4 @@
-"""Time in an MPI call before another rank had begun its own part, and who holds the others up."""
+"""Time in an MPI call before another rank had begun its own part."""
 
 import enum
 from collections.abc import Callable
@@ -11,11 +11,6 @@ from kernscope.model.timeline import Ints
 
 # From a pool's times to the common clock.
 Common = Callable[[Pool, Ints], Ints]
-
-# A straggler works this much longer than the median rank, as a share of that rank's work and of
-# the run; and it is late in most stretches of the run, or by more than a busy machine explains.
-_OF_WORK, _OF_RUN, _LEAST_NS, _BEYOND_NOISE_NS = 0.1, 0.05, 10**6, 10**9
-_STRETCHES, _FEWEST_STRETCHES, _MOST = 10, 5, 0.8
 
 
 class Reason(enum.IntEnum):
@@ -53,29 +48,6 @@ def find_waits(
     waits = waits.take(np.flatnonzero(waits.thread == threads[waits.owner]))
     call = np.unique(waits.end, return_inverse=True)[1] * len(threads) + waits.owner
     return waits.take(firsts(call, -waits.length))
-
-
-def stragglers(waits: Waits, outside: Ints, starts: Ints, lengths: Ints) -> list[int]:
-    """The places of the ranks that work longer than most, and that the others waited for.
-
-    Being waited for is not enough, since a rank passes on the delays that it suffers.
-    """
-    usual = np.sort(outside)[(len(outside) - 1) // 2]
-    excess = outside - usual
-    least = max(_OF_WORK * usual, _OF_RUN * lengths.max(), _LEAST_NS)
-    progress = (waits.end - starts[waits.owner]) / np.maximum(lengths, 1)[waits.owner]
-    stretch = np.clip(progress * _STRETCHES, 0, _STRETCHES - 1).astype(np.int64)
-    caused, suffered = (
-        np.bincount(who * _STRETCHES + stretch, waits.length, len(outside) * _STRETCHES).reshape(
-            -1, _STRETCHES
-        )
-        for who in (waits.cause, waits.owner)
-    )
-    late, involved = (caused > suffered).sum(axis=1), (caused + suffered > 0).sum(axis=1)
-    steady = (late >= _FEWEST_STRETCHES) & (late >= _MOST * involved)
-    blamed = (caused - suffered).sum(axis=1) >= excess / 2
-    named = np.flatnonzero((excess >= least) & blamed & (steady | (excess >= _BEYOND_NOISE_NS)))
-    return sorted(named.tolist(), key=lambda place: -excess[place])
 
 
 def _for_messages(messages: Messages, common: Common) -> tuple[Waits, Waits]:

@@ -15,12 +15,12 @@ _CALL = np.dtype(
     + [(name, "<i4") for name in ("name", "peer", "tag", "unused")]
 )
 _PART = np.dtype(
-    [(name, "<i8") for name in ("key", "posted", "wait_start", "wait_end")]
+    [(name, "<i8") for name in ("key", "posted", "wait_start", "wait_end", "worked")]
     + [("number", "<u4"), ("role", "<u4")]
 )
 _TOTAL = np.dtype(
     [("name", "<u4"), ("destination", "<i4")]
-    + [(name, "<i8") for name in ("messages", "bytes", "spin_ns")]
+    + [(name, "<i8") for name in ("messages", "bytes", "spin_ns", "time", "queued_ns")]
 )
 _STREAMS = (Stream.COMMUNICATORS, Stream.MPI_CALLS, Stream.MPI_MESSAGES, Stream.MPI_COLLECTIVES)
 _NEVER = 2**60
@@ -28,12 +28,12 @@ _NEVER = 2**60
 
 def read(records: Records) -> MpiLog | None:
     """None if the process did not start MPI."""
-    totals = records.table(Stream.COMMUNICATORS, _TOTAL)[0].tolist()
-    if not totals:
+    totals = records.table(Stream.COMMUNICATORS, _TOTAL)[0]
+    if not len(totals):
         return None
     by_call: Counter[str] = Counter()
     sent: dict[int, tuple[int, int]] = {}
-    for name, destination, messages, size, _ in totals:
+    for name, destination, messages, size, *_ in totals.tolist():
         by_call[records.names[name]] += size
         if destination >= 0:
             before = sent.get(destination, (0, 0))
@@ -44,11 +44,19 @@ def read(records: Records) -> MpiLog | None:
         collectives=_parts(records, Stream.MPI_COLLECTIVES),
         bytes_by_call=dict(by_call),
         sent=sent,
-        spin_ns=sum(total[-1] for total in totals),
+        spin_ns=max(int(totals["spin_ns"].sum()), 0),
+        queued=_queued(totals[totals["time"] > 0]),
         finalized=FINALIZE in by_call,
         windowed=records.window[0] > records.start or records.window[1] < _NEVER,
         dropped=sum(records.dropped.get(stream, 0) for stream in _STREAMS),
     )
+
+
+def _queued(milestones: Table) -> float:
+    if len(milestones) < 2:
+        return 0
+    queued, time = (np.ptp(milestones[name].astype(float)) for name in ("queued_ns", "time"))
+    return float(min(queued / max(time, 1), 1))
 
 
 def _parts(records: Records, stream: Stream) -> Parts:

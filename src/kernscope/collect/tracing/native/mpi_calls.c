@@ -70,8 +70,7 @@ static void account(Invocation *call, Action action, Word requests, int result) 
   int in_vain = outcome && !failed && !*(const int *)word(call, outcome);
   log_call(call, outcome, in_vain);
   if (in_vain || (failed && action != COMPLETE)) return;
-  /* These totals show that the rank was traced, and that it ended, even outside the window. */
-  if (action == INIT || action == FINALIZE) add_bytes(call->name, NO_RANK, 0);
+  if (action == INIT || action == FINALIZE) log_milestone(call->name);
   switch (action) {
   case TIME: timed(call); break;
   case INIT: start_world(); break;
@@ -81,7 +80,7 @@ static void account(Invocation *call, Action action, Word requests, int result) 
   case PROBE:
   case CLAIM: probed(call, action == CLAIM); break;
   case COMPLETE: completed(call, requests, failed); break;
-  case FREE_REQUEST: forget_request(handle_at(requests, 0)); break;
+  case FREE_REQUEST: forget_request(call, handle_at(requests, 0)); break;
   case ASSEMBLE: assembled(call); break;
   case FREE_COMMUNICATOR: break;
   default: took_part(call, action);
@@ -90,7 +89,9 @@ static void account(Invocation *call, Action action, Word requests, int result) 
 
 static int record(const Route *route, int function, int large, Word *arguments) {
   Action action = functions[function].action;
-  Invocation call = {arguments, learnt[function].at, function, large, name_of(function), {0}, 0, 0};
+  Invocation call = {.arguments = arguments, .at = learnt[function].at, .function = function,
+                     .large = large, .name = name_of(function),
+                     .requests_before = requests_so_far()};
   int ends_requests = action == COMPLETE || action == FREE_REQUEST;
   int given = ends_requests && has(&call, 'n') ? integer(&call, 'n') : 1;
   if (given < 0 || (ends_requests && given && !word(&call, 'r'))) return forward(route, arguments);

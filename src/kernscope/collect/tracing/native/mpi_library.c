@@ -103,7 +103,6 @@ static int is_standard_abi(const Route *route) {
 }
 
 static int choose_constants(const Route *route, const char *version) {
-  if (is_standard_abi(route)) return 0;
   if (begins(version, "MPICH") || begins(version, "MVAPICH") || begins(version, "Intel(R) MPI") ||
       (begins(version, "MPI VERSION") && strstr(version, "CRAY MPICH"))) {
     abi = (Abi){.handle_bytes = 4, .status_bytes = 20, .any_source = -2, .any_tag = -1,
@@ -123,7 +122,8 @@ int recognize(const Route *route) {
   int (*get_version)(char *, int *) = dlsym(route->scope, "PMPI_Get_library_version"), length;
   if (get_version) get_version(version, &length);
 #define FIND(field, name) (abi.field = dlsym(route->scope, "PMPI_" name))
-  int known = choose_constants(route, version) && FIND(rank, "Comm_rank") &&
+  int is_standard = is_standard_abi(route);
+  int known = !is_standard && choose_constants(route, version) && FIND(rank, "Comm_rank") &&
               FIND(size, "Comm_size") && FIND(remote_size, "Comm_remote_size") &&
               FIND(is_inter, "Comm_test_inter") && FIND(group, "Comm_group") &&
               FIND(remote_group, "Comm_remote_group") && FIND(free_group, "Group_free") &&
@@ -134,9 +134,9 @@ int recognize(const Route *route) {
     char note[320];
     version[strcspn(version, "\n")] = 0;
     snprintf(note, sizeof note,
-             "MPI calls were not recorded: this MPI (%.80s) has the binary interface of neither "
-             "Open MPI nor MPICH; link the program with one that has",
-             *version ? version : "unnamed");
+             "MPI calls were not recorded: the binary interface of this MPI (%.80s) is not known; "
+             "link the program with libmpi of Open MPI or the MPICH family",
+             is_standard ? "MPI 5's libmpi_abi" : *version ? version : "unnamed");
     kernscope_note(note);
   }
   return known;

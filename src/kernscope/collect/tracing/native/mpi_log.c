@@ -1,14 +1,18 @@
 /* Writes the records of MPI calls. */
+#include <stdio.h>
+
 #include "mpi_tracer.h"
 
 /* Polls this close are a loop that does nothing else, so the time between them is MPI's too. */
 enum { SPIN_GAP_NS = 2000, LONG_POLL_NS = 100000 };
 
+/* A milestone has its time, and how long its thread had waited for a core by then. */
 typedef struct {
-  uint64_t name_and_destination, messages, bytes, spin_ns;
+  uint64_t name_and_destination, messages, bytes, spin_ns, time, queued_ns;
 } Total;
 
-static KERNSCOPE_THREAD_LOCAL uint64_t last_poll_end, polled_ns;
+static KERNSCOPE_THREAD_LOCAL uint64_t last_end, polled_ns, worked_ns;
+static KERNSCOPE_THREAD_LOCAL int last_was_in_vain;
 
 static Total *total_of(uint32_t name, int destination) {
   static Map totals;
@@ -24,18 +28,32 @@ void add_bytes(uint32_t name, int destination, int64_t bytes) {
   if (total) total->messages++, total->bytes += bytes;
 }
 
+void log_milestone(uint32_t name) {
+  Total *total = total_of(name, NO_RANK);
+  FILE *file = total ? fopen("/proc/thread-self/schedstat", "re") : NULL;
+  unsigned long long queued;
+  if (!file) return;
+  if (fscanf(file, "%*u %llu", &queued) == 1)
+    total->time = kernscope_now(), total->queued_ns = queued;
+  fclose(file);
+}
+
 /* Of a row of polls in vain only the first goes on the timeline, and any that took long. */
 void log_call(Invocation *call, int is_poll, int in_vain) {
   Call time = call->time;
-  int follows = is_poll && last_poll_end && time.end;
+  int follows = is_poll && last_was_in_vain && last_end && time.end;
+  uint64_t gap = last_end && time.end ? time.start - last_end : 0;
   uint64_t waited = time.end - time.start + (follows ? polled_ns : 0);
-  if (follows && time.start - last_poll_end < SPIN_GAP_NS) {
+  if (follows && gap < SPIN_GAP_NS) {
     Total *total = total_of(call->name, NO_RANK);
-    if (total) total->spin_ns += time.start - last_poll_end;
-    waited += time.start - last_poll_end;
+    if (total) total->spin_ns += gap;
+    waited += gap;
+  } else {
+    worked_ns += gap;
   }
   call->wait_start = time.end - waited;
-  last_poll_end = in_vain ? time.end : 0;
+  last_end = time.end;
+  last_was_in_vain = in_vain;
   polled_ns = waited;
   if (!time.end || time.routine || (in_vain && follows && time.end - time.start < LONG_POLL_NS))
     return;
@@ -52,7 +70,7 @@ void describe(CallRecord *record, int64_t bytes, int peer, int tag) {
 Part *log_part(int stream, uint64_t key, uint64_t posted, uint32_t number, int role) {
   Part *part = kernscope_reserve(stream, sizeof *part);
   if (part) {
-    *part = (Part){0, posted, 0, 0, number, role};
+    *part = (Part){0, posted, 0, 0, worked_ns, number, role};
     kernscope_commit(part, key);
   }
   return part;

@@ -8,19 +8,22 @@
 #include "mpi_tracer.h"
 
 /* One end of a message; or, with no communicator, a collective. MPI may give one handle to all the
- * requests that finish at once, so each handle has a queue. */
+ * requests that finish at once, so each handle has a list, the newest first. */
 typedef struct End {
   Communicator *communicator;
   int role, peer, tag, is_persistent, is_active, is_numbered;
   uint32_t name, number;
   int64_t bytes;
-  uint64_t posted;
+  uint64_t posted, serial;
   Part *part;
   CallRecord *record;
-  struct End *next, *last;
+  struct End *next;
 } End;
 
 static Map pending;
+static uint64_t kept;
+
+uint64_t requests_so_far(void) { return __atomic_load_n(&kept, __ATOMIC_RELAXED); }
 
 static uint64_t *counter_of(const End *end) {
   uint64_t channel = (uint64_t)end->peer << 33 | (uint64_t)end->tag << 2 | end->role;
@@ -96,29 +99,35 @@ static void received(End end, const Invocation *call, Status status, int has_dat
 
 static void keep(const End *end, const Invocation *call) {
   End *copy = malloc(sizeof *copy);
-  uint64_t *queue = copy ? map_add(&pending, handle_at(word(call, 'r'), 0)) : NULL;
-  if (!queue) {
+  uint64_t *list = copy ? map_add(&pending, handle_at(word(call, 'r'), 0)) : NULL;
+  if (!list) {
     free(copy);
     return;
   }
   *copy = *end;
+  copy->serial = kept;
+  __atomic_store_n(&kept, kept + 1, __ATOMIC_RELAXED);
   if (end->communicator) end->communicator->users++;
-  if (*queue) ((End *)*queue)->last->next = copy;
-  else *queue = (uintptr_t)copy;
-  ((End *)*queue)->last = copy;
+  copy->next = (End *)*list;
+  *list = (uintptr_t)copy;
 }
 
-static End *pending_for(Word request) {
-  uint64_t *queue = map_find(&pending, request);
-  return queue ? (End *)*queue : NULL;
+/* Once the call has freed a handle, another thread may get it. Such a request is passed over. */
+static End *pending_for(const Invocation *call, Word request) {
+  uint64_t *list = map_find(&pending, request);
+  End *end = list ? (End *)*list : NULL;
+  while (end && end->serial >= call->requests_before) end = end->next;
+  return end;
 }
 
-void forget_request(Word request) {
-  uint64_t *queue = map_find(&pending, request);
-  if (!queue) return;
-  End *end = (End *)*queue;
-  if ((*queue = (uintptr_t)end->next)) end->next->last = end->last;
-  else map_remove(&pending, request);
+void forget_request(const Invocation *call, Word request) {
+  End *end = pending_for(call, request);
+  if (!end) return;
+  uint64_t *list = map_find(&pending, request);
+  End *newer = (End *)*list;
+  while (newer != end && newer->next != end) newer = newer->next;
+  if (newer != end) newer->next = end->next;
+  else if (!(*list = (uintptr_t)end->next)) map_remove(&pending, request);
   if (end->communicator) release(end->communicator);
   free(end);
 }
@@ -151,7 +160,7 @@ void persisted(const Invocation *call) {
 void started(const Invocation *call) {
   int requests = has(call, 'n') ? integer(call, 'n') : 1;
   for (int place = 0; place < requests; place++) {
-    End *end = pending_for(handle_at(word(call, 'r'), place));
+    End *end = pending_for(call, handle_at(word(call, 'r'), place));
     if (end && end->is_persistent) post(end, call, requests == 1 ? call->record : NULL);
   }
 }
@@ -176,14 +185,14 @@ void probed(const Invocation *call, int claims) {
 }
 
 static void finish(const Invocation *call, Word request, int place) {
-  End *end = pending_for(request);
+  End *end = pending_for(call, request);
   if (!end || !end->is_active) return;
   Status status = status_at(word(call, 's'), place);
   end->is_active = 0;
   if (end->role == NEEDS && status.cancelled) renumber_after(end);
   else if (end->role == NEEDS) received(*end, call, status, 1);
   else end_part(end->part, call);
-  if (!end->is_persistent) forget_request(request);
+  if (!end->is_persistent) forget_request(call, request);
 }
 
 /* After an error, all that is sure is that a request whose handle has changed is gone. */
@@ -192,7 +201,7 @@ void completed(const Invocation *call, Word requests, int failed) {
   if (failed) {
     for (int place = 0; place < given; place++)
       if (handle_at(requests, place) != handle_at(word(call, 'r'), place))
-        forget_request(handle_at(requests, place));
+        forget_request(call, handle_at(requests, place));
   } else if (has(call, 'k')) {
     const int *which = (const int *)word(call, 'K');
     for (int place = 0; place < *(const int *)word(call, 'k'); place++)

@@ -88,9 +88,10 @@ typedef struct {
 } CallRecord;
 
 /* One rank's part in a message or a collective. The parts of one have the same `key`, and of a
- * message the same `number` too. A collective's `number` is how many ranks take part. */
+ * message the same `number` too. A collective's `number` is how many ranks take part.
+ * `worked` is the thread's time outside MPI so far. */
 typedef struct {
-  uint64_t key, posted, wait_start, wait_end;
+  uint64_t key, posted, wait_start, wait_end, worked;
   uint32_t number, role;
 } Part;
 enum { UNKNOWN_KEY = 1 };
@@ -105,6 +106,7 @@ typedef struct {
   uint32_t name;
   Call time;
   uint64_t wait_start; /* before `time.start`, if polls led up to this call */
+  uint64_t requests_before;
   CallRecord *record;
 } Invocation;
 
@@ -125,6 +127,8 @@ void log_call(Invocation *call, int is_poll, int in_vain);
 void describe(CallRecord *record, int64_t bytes, int peer, int tag);
 /* Exact whatever is dropped. `destination` is NO_RANK except for a message that was sent. */
 void add_bytes(uint32_t name, int destination, int64_t bytes);
+/* After MPI_Init and MPI_Finalize, even outside the window. */
+void log_milestone(uint32_t name);
 Part *log_part(int stream, uint64_t key, uint64_t posted, uint32_t number, int role);
 void end_part(Part *part, const Invocation *call);
 
@@ -154,7 +158,8 @@ void persisted(const Invocation *call);
 void started(const Invocation *call);
 void probed(const Invocation *call, int claims);
 void completed(const Invocation *call, Word requests, int failed);
-void forget_request(Word request);
+void forget_request(const Invocation *call, Word request);
+uint64_t requests_so_far(void);
 void await_part(const Invocation *call, Part *part);
 
 /* mpi_collectives.c */
