@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -8,6 +9,7 @@ from unittest import mock
 import pytest
 import warm
 from hypothesis import settings
+from support import STAND_INS, cuda_headers, need
 
 from kernscope.hardware import devices
 from kernscope.judge import nursery
@@ -55,6 +57,15 @@ def _isolated(tmp_path_factory):
             patch.setattr(nursery, "launch", warm.launcher(nursery.launch))
             with warm.server():
                 yield
+
+
+@pytest.fixture(scope="session")
+def libcupti(tmp_path_factory):
+    need("cc")
+    library = tmp_path_factory.mktemp("cupti") / "libcupti.so"
+    flags = ["-shared", "-fPIC", f"-I{cuda_headers('cupti.h')}", "-o", library]
+    subprocess.run(["cc", STAND_INS / "cupti.c", *flags], check=True)
+    return library
 
 
 @pytest.fixture(autouse=True)

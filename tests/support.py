@@ -43,6 +43,13 @@ def need(*programs):
             absent(program)
 
 
+def cuda_headers(name):
+    headers = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
+    if not (headers / name).exists():
+        absent(f"{name} in $CUDA_HOME/include")
+    return headers
+
+
 def shared(name):
     path = ROOT.parent / "shared/data" / name
     if not path.exists():

@@ -13,11 +13,9 @@ from support import (
     DOUBLING,
     FIXTURES,
     STAND_INS,
-    absent,
     candidate,
     cli,
     kernel_results,
-    need,
     shared,
     write,
 )
@@ -38,18 +36,6 @@ PROGRAM = """
     name, add, tail = b"k", b"_Z3addPfi", b"tail"
     exec(sys.argv[2])
 """
-
-
-@pytest.fixture(scope="module")
-def libcupti(tmp_path_factory):
-    need("cc")
-    headers = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
-    if not (headers / "cupti.h").exists():
-        absent("CUPTI's headers in $CUDA_HOME/include")
-    library = tmp_path_factory.mktemp("cupti") / "libcupti.so"
-    flags = ["-shared", "-fPIC", f"-I{headers}", "-o", library]
-    subprocess.run(["cc", STAND_INS / "cupti.c", *flags], check=True)
-    return library
 
 
 def pretend(monkeypatch, kind):

@@ -138,7 +138,7 @@ def test_tracks_are_named_and_ordered_with_samples_and_counters_apart(shown):
         *("main 41", "main 41 samples", "worker 2", "GPU 0 stream 7", "GPU 0 stream 10"),
         "GPU 0 power (W)",
     ]
-    assert trace.counters == {trace.tracks[-1]: [(105, 1.5), (107, 300)]}
+    assert trace.counters == {trace.tracks[-1]: [(105, 1.5), (106, 0), (107, 300)]}
     assert trace.tracks[-1].unit == "W"
 
 

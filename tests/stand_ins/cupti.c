@@ -2,13 +2,15 @@
  * declares in the wrong place reads wrongly. fake_* is what a driver would do on each launch. */
 #include <cupti.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static uint8_t *buffer;
 static size_t size, used, dropped;
 static uint32_t launches;
-static int enabled[256];
+static int enabled[256], idle;
 enum { SLOT = 512 };
 
 CUptiResult cuptiGetVersion(uint32_t *version) { return *version = CUPTI_API_VERSION, 0; }
@@ -20,13 +22,30 @@ CUptiResult cuptiGetResultString(CUptiResult status, const char **text) {
 }
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return enabled[kind] = 1, 0; }
 
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return enabled[kind] = 0, 0; }
+int fake_is_enabled(int kind) { return enabled[kind]; }
+
+CUptiResult cuptiGetTimestamp(uint64_t *time) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  return *time = now.tv_sec * 1000000000ull + now.tv_nsec, 0;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
+  int runtime = domain == CUPTI_CB_DOMAIN_RUNTIME_API;
+  *name = id == 1 ? runtime ? "cudaLaunchKernel_ptsz_v7000" : "cuLaunchKernel"
+          : id == 2 && runtime ? "cudaGetDevice_v3020" : NULL;
+  return *name ? 0 : CUPTI_ERROR_INVALID_PARAMETER;
+}
+
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_request,
                                            CUpti_BuffersCallbackCompleteFunc on_complete) {
   return request = on_request, complete = on_complete, 0;
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t flag) {
-  if (buffer && flag == CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) complete(NULL, 0, buffer, size, used);
+  if (flag != CUPTI_ACTIVITY_FLAG_FLUSH_FORCED && !idle) return 0;
+  if (buffer) complete(NULL, 0, buffer, size, used);
   return buffer = NULL, 0;
 }
 
@@ -85,5 +104,15 @@ void fake_peer_copy(uint64_t start, uint64_t end) {
 void fake_fill(uint32_t value, uint64_t start, uint64_t end) {
   RECORD(CUpti_ActivityMemset4, CUPTI_ACTIVITY_KIND_MEMSET) r->value = value;
 }
+/* The call that launches the next piece of work. */
+void fake_call(int runtime, uint32_t id, uint64_t start, uint64_t end) {
+  int kind = runtime ? CUPTI_ACTIVITY_KIND_RUNTIME : CUPTI_ACTIVITY_KIND_DRIVER;
+  if (!enabled[kind]) return;
+  CUpti_ActivityAPI *r = slot();
+  r->kind = kind, r->cbid = id, r->start = start, r->end = end;
+  r->threadId = getpid(), r->correlationId = launches + 1;
+}
+/* From now on a flush that is not forced delivers too. Returns whether all is delivered. */
+int fake_idle(void) { return idle = 1, !buffer; }
 void fake_drop(void) { dropped++; }
 void fake_takeover(void) { buffer = NULL; }

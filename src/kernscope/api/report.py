@@ -52,8 +52,8 @@ def report(
     names of annotations, or patterns with `*`; empty, it means all. With `output_dir`, the tables
     are written there as `format`; the three sizes only name the stages' files.
 
-    The folder of a `trace`, and rocprof-sys's `wall_clock` files, give a ProgramReport; the former's
-    files are written again to `output_dir`. `perfetto` is a file to write any timeline to.
+    The folder of a `trace`, and rocprof-sys's `wall_clock` files, give a ProgramReport. The
+    former's files are made again in `output_dir`. `perfetto` is a file to write any timeline to.
 
     The arguments from `kernel` on are for counters, and give a ProfileResult even where there is a
     trace. A `kernel` is a place by time, from 0, or a name or a pattern. A `block` is an id of

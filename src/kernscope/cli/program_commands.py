@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 import kernscope
 from kernscope.cli.calling import call, show, warn
-from kernscope.cli.program_flags import LISTS
+from kernscope.cli.program_flags import LISTS, ROWS
 from kernscope.formats import documents
 from kernscope.model.errors import UsageError
 from kernscope.model.functions import FunctionList
 from kernscope.model.program import ProgramReport
-from kernscope.model.settings import NOTICE, TOP_K
+from kernscope.model.settings import NOTICE
 from kernscope.present import functions, text
 from kernscope.present.program import show_program
 
@@ -62,7 +62,7 @@ def _show(arguments: Namespace, result: ProgramReport) -> None:
     elif not arguments.quiet:
         with console:  # in one piece, among the other ranks' output
             console.print()
-            show_program(console, result, arguments.top_k or TOP_K)
+            show_program(console, result, arguments.top_k or ROWS)
     warn(result.warnings)
 
 

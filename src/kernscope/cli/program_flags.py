@@ -5,6 +5,7 @@ import argparse
 from kernscope.cli import trace_flags
 
 LISTS = ("available", "instrumented", "excluded")
+ROWS = 10
 
 
 def trace(parser: argparse.ArgumentParser) -> None:
@@ -59,5 +60,5 @@ def _recording(parser: argparse.ArgumentParser, *short_output: str) -> None:
         help="where runs are kept (default ./kernscope-PROGRAM-output)",
     )
     add("--flat", action=argparse.BooleanOptionalAction, help="a row a name in wall_clock files")
-    trace_flags.top_flag(group)
+    trace_flags.top_flag(group, ROWS)
     add("-q", "--quiet", action="store_true", help="print only warnings")

@@ -66,5 +66,5 @@ def _shapes_flag(group: argparse._ArgumentGroup) -> None:
     )
 
 
-def top_flag(group: argparse._ArgumentGroup) -> None:
-    group.add_argument("--top-k", type=int, metavar="N", help=f"rows in a table (default {TOP_K})")
+def top_flag(group: argparse._ArgumentGroup, rows: int = TOP_K) -> None:
+    group.add_argument("--top-k", type=int, metavar="N", help=f"rows in a table (default {rows})")

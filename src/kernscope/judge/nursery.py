@@ -5,9 +5,7 @@ import os
 import signal
 import socket
 import struct
-import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import IO, Protocol
 
 from kernscope.model.errors import MachineError
@@ -22,14 +20,6 @@ FORK, POLL, REAP = b"f", b"p", b"r"
 # Importing torch is not the kernel's doing, so --timeout does not cut it short.
 START_SECONDS = 600
 
-# The working folder must not shadow torch or kernscope, and kernscope need not be installed.
-_BOOT = """\
-import sys
-sys.path[:] = [entry for entry in sys.path if entry] + [sys.argv[1]]
-from kernscope.judge.child.{} import main
-main(*sys.argv[2:])
-"""
-
 
 class Process(Protocol):
     """A child and everything that it starts."""
@@ -43,8 +33,7 @@ class Process(Protocol):
 
 def command(module: str, *arguments: object) -> list[str]:
     """An interpreter that runs `main` of a module in judge/child."""
-    root = str(Path(__file__).parents[2])
-    return [sys.executable, "-u", "-c", _BOOT.format(module), root, *map(str, arguments)]
+    return children.python(f"judge.child.{module}", *arguments)
 
 
 def launch(

@@ -29,6 +29,7 @@ def show_program(console: Console, report: ProgramReport, top: int) -> None:
     if report.device:
         from kernscope.present.trace_report import show_work
 
-        show_work(console, report.device, top)
+        shaped = any(row.input_dims for row in report.device.operators)
+        show_work(console, report.device, top, with_operators=shaped)
     show_tracks(console, report.tracks)
     show_files(console, report.files)

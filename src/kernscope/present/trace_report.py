@@ -27,10 +27,10 @@ _ORIGINS = {
 def show_report(console: Console, report: TraceReport, top: int) -> None:
     for sentence in report.summary:
         console.print(plain(sentence), soft_wrap=False)
-    show_work(console, report, top)
+    show_work(console, report, top, with_operators=has_operators(report))
 
 
-def show_work(console: Console, report: TraceReport, top: int) -> None:
+def show_work(console: Console, report: TraceReport, top: int, *, with_operators: bool) -> None:
     _devices(console, report)
     if (ranks := rank_count(report)) > 1:
         console.print(f"\nFrom here on, calls and totals are sums over the {ranks} ranks.")
@@ -44,7 +44,7 @@ def show_work(console: Console, report: TraceReport, top: int) -> None:
     _kernels(console, "Kernels", report.kernels, top)
     _kernels(console, "Copies", report.copies, _FEW)
     _kernels(console, "Fills", report.fills, _FEW)
-    if has_operators(report):
+    if with_operators:
         _operators(console, report, "Operators by shape", report.operators, top)
         _savings(console, report)
     _stages(console, report)

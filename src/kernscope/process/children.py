@@ -16,6 +16,13 @@ from msgspec import Struct
 
 _TAIL_BYTES = 1 << 16
 _PR_SET_PDEATHSIG = 1
+# The working folder must not shadow torch or kernscope, and kernscope need not be installed.
+_BOOT = """\
+import sys
+sys.path[:] = [entry for entry in sys.path if entry] + [sys.argv[1]]
+from kernscope.{} import main
+main(*sys.argv[2:])
+"""
 
 
 class Child:
@@ -101,6 +108,12 @@ def run(
             timer.cancel()
             status = child.end()
         return Finished(None if expired.is_set() else status, seconds, tail(output, offset))
+
+
+def python(module: str, *arguments: object) -> list[str]:
+    """An interpreter that runs `main` of one of our modules."""
+    root = str(Path(__file__).parents[2])
+    return [sys.executable, "-u", "-c", _BOOT.format(module), root, *map(str, arguments)]
 
 
 def output_file(log: Path | None) -> IO[bytes]:

@@ -221,7 +221,7 @@ def _fitted(host: Host, tight: _Corridor, loose: _Corridor, lean: float) -> Cloc
     if tight.room(0) >= 0:
         slope = 0.0
     elif slopes := tight.slopes():
-        slope = float(np.clip(tight.best_slope(lean), *slopes))
+        slope = min(max(tight.best_slope(lean), slopes[0]), slopes[1])
     else:
         slope, lean = tight.best_slope(), 0.5
     low, high = tight.offsets(slope)

@@ -22,9 +22,10 @@ class Derived(Struct, frozen=True, kw_only=True):
     formulas: dict[DeviceKind, tuple[str, ...]]
 
 
-def _if_any_sector(rate: str) -> str:
-    """NVIDIA gives a rate of 0 where nothing was looked up."""
-    return f"{rate} * lts__t_sectors.sum / lts__t_sectors.sum"
+def _while_busy(rate: str) -> str:
+    """NVIDIA gives a rate of 0 where nothing was looked up, and sees the sampling's writes."""
+    something = f"(lts__t_sectors.sum * gr__cycles_active.{_ELAPSED})"
+    return f"{rate} * {something} / {something}"
 
 
 DERIVED = {
@@ -58,8 +59,8 @@ DERIVED = {
         description="The share of the L2 cache's lookups that hit.",
         formulas={
             "cuda": (
-                _if_any_sector("lts__average_t_sector_hit_rate_realtime.pct"),
-                _if_any_sector("LTS.TriageCompute.lts__average_t_sector_hit_rate_realtime.pct"),
+                _while_busy("lts__average_t_sector_hit_rate_realtime.pct"),
+                _while_busy("LTS.TriageCompute.lts__average_t_sector_hit_rate_realtime.pct"),
             ),
             "rocm": (
                 "L2CacheHit",

@@ -15,7 +15,7 @@ _UNWANTED = re.compile(
     r"|(?P<standard>_Z(T[hv][n\d_]+)?Z*N?[rVKRO]*"
     r"(S[tabsiod]|9__gnu_cxx|10__cxxabiv1|11__gnu_debug))"
     r"|(?P<gpu>libcudart_static_|_*cudart|_ZN\d+cudart|(_ZL?\d+)?(__cuda|__nv_|__hip_|__sti__)"
-    r"|_Z.*__device_stub__|__device_stub__)"
+    r"|_Z.*__device_stub__|__device_stub__|nvtx[A-Z]|_ZN5nvtx3)"
 )
 _REASONS = {
     "start": "start-up code",

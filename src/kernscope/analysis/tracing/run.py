@@ -53,7 +53,11 @@ def read(records: Path, manifests: Sequence[Manifest]) -> Run:
     """What those ranks recorded, and the tracks of their hosts."""
     run = Run(manifests=manifests)
     tracks = series.read(records, run.warnings)
-    run.series.update({each.host: tracks.get(each.host, []) for each in manifests})
+    for host in dict.fromkeys(each.host for each in manifests):
+        own = [each for each in manifests if each.host == host]
+        since = min(max(each.window()[0], each.start) for each in own)
+        until = max(min(each.window()[1], each.end) for each in own)
+        run.series[host] = [device_series.between(s, since, until) for s in tracks.get(host, [])]
     for manifest in manifests:
         run.warnings.extend(manifest.warnings)
         _add_rank(run, run_folder.of_rank(records, manifest.rank), manifest)
@@ -62,9 +66,8 @@ def read(records: Path, manifests: Sequence[Manifest]) -> Run:
 
 
 def _add_rank(run: Run, folder: Path, manifest: Manifest) -> None:
-    since, until = (t - manifest.wall_ns for t in manifest.settings.window(manifest.start_ns))
     vendor = device_series.of_vendor(
-        folder / run_folder.VENDOR, manifest.wall_ns, (max(since, 0), until)
+        folder / run_folder.VENDOR, manifest.wall_ns, manifest.window()
     )
     run.series[manifest.host] += vendor.series
     run.warnings.extend(vendor.warnings)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from kernscope.analysis.tracing import counter_plan
 from kernscope.analysis.tracing.counters import DERIVED
@@ -70,6 +70,13 @@ def _steps(start: Ints, end: Ints, values: Floats) -> tuple[Ints, Floats]:
     kept[:-1, 1] = end[:-1] < start[1:]
     pairs = np.column_stack([values, np.full(len(values), np.nan)])
     return np.column_stack([start, end])[kept], pairs[kept]
+
+
+def between(series: Series, start: int, end: int) -> Series:
+    first = max(int(np.searchsorted(series.times, start, side="right")) - 1, 0)
+    last = int(np.searchsorted(series.times, end)) if start < end else first
+    times = np.append(np.maximum(series.times[first:last], start), end)
+    return structs.replace(series, times=times, values=np.append(series.values[first:last], np.nan))
 
 
 def summary(by_host: Mapping[str, Sequence[Series]]) -> list[Track]:

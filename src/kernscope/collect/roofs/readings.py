@@ -1,7 +1,6 @@
 """What our kernels reach on a device, as the child process that runs them reports it."""
 
 import contextlib
-import sys
 from pathlib import Path
 
 import msgspec
@@ -13,13 +12,6 @@ from kernscope.model.errors import MachineError
 from kernscope.process import build_cache, children
 
 _TIMEOUT = 60
-# The user's folder is kept off the path, since a file there could hide a module.
-_BOOT = """\
-import sys
-sys.path[:] = [entry for entry in sys.path if entry] + sys.argv[1:]
-from kernscope.collect.roofs.nvidia import main
-main()
-"""
 _CDNA = {"gfx90a": 2, "gfx942": 3, "gfx950": 4}
 
 
@@ -36,7 +28,7 @@ def take(device: Device) -> tuple[list[Reading], bool]:
     """The readings, and whether the child got to its end."""
     env = children.environment({})
     if device.kind == "cuda":
-        argv = [sys.executable, "-c", _BOOT, str(Path(__file__).parents[3])]
+        argv = children.python("collect.roofs.nvidia")
         if device.uuid and not env.get(VISIBILITY["cuda"], "").startswith("MIG-"):
             env[VISIBILITY["cuda"]] = device.uuid
     elif device.kind == "rocm":

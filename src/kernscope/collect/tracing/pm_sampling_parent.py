@@ -2,9 +2,7 @@
 
 import contextlib
 import socket
-import sys
 import time
-from pathlib import Path
 
 import msgspec
 
@@ -15,13 +13,6 @@ from kernscope.process import children
 
 # The child gives itself this long to finish, however its parent went.
 ENDING_SECONDS = 10
-# The user's folder is kept off the path, since a file there could hide a module.
-_BOOT = """\
-import sys
-sys.path[:] = [entry for entry in sys.path if entry] + [sys.argv[1]]
-from kernscope.collect.tracing.pm_sampling_child import main
-main(*sys.argv[2:])
-"""
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,11 +34,11 @@ class CounterWatcher:
         self._line, theirs = socket.socketpair()
         self._heard = b""
         self._output = children.output_file(None)
-        root, text = str(Path(__file__).parents[3]), msgspec.json.encode(job).decode()
+        text = msgspec.json.encode(job).decode()
         own = {VISIBILITY["cuda"]: job.device.uuid or str(job.device.index), "OMP_NUM_THREADS": "1"}
         with theirs:
             self._child = children.Child(
-                [sys.executable, "-c", _BOOT, root, str(theirs.fileno()), text],
+                children.python("collect.tracing.pm_sampling_child", theirs.fileno(), text),
                 output=self._output,
                 env=children.environment(own),
                 pass_fds=(theirs.fileno(), claim),

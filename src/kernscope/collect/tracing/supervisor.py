@@ -15,6 +15,7 @@ from kernscope.collect import cupti
 from kernscope.collect.tracing import functions, mpi, preload, sampling, vendors, watching
 from kernscope.formats.tracing import run_folder
 from kernscope.formats.tracing.run_folder import Manifest
+from kernscope.formats.tracing.series_file import now
 from kernscope.hardware import tools
 from kernscope.model.errors import KernscopeError, MachineError
 from kernscope.model.trace_settings import TraceSettings
@@ -62,11 +63,14 @@ def record(
     libraries = _built(settings, said)
     wrapped = vendors.wrap(command, folder / run_folder.VENDOR, settings)
     said += wrapped.warnings
-    start_ns = time.time_ns()
-    with watching.watch(records, settings, settings.window(start_ns)) as watched:
+    since, until = settings.window(time.time_ns())
+    # The window counts from the program's start, for which the watchers may take that long.
+    wider = (since, until + watching.STARTING_SECONDS * 10**9)
+    with watching.watch(records, settings, wider) as watched:
+        start_ns = time.time_ns()
         ours = _variables(libraries, folder, settings, start_ns, said)
         env = children.environment({**ours, **variables, **wrapped.variables})
-        start = _now()
+        start = now()
         with programs.in_foreground(wrapped.command, env) as program:
             manifest = Manifest(
                 command=tuple(command),
@@ -74,7 +78,7 @@ def record(
                 host=socket.gethostname(),
                 rank=rank,
                 world_size=size,
-                wall_ns=time.time_ns() - _now(),
+                wall_ns=time.time_ns() - now(),
                 start_ns=start_ns,
                 pid=program.pid,
                 start=start,
@@ -83,7 +87,7 @@ def record(
             )
             with _signs_of_life(records, manifest):
                 status = program.wait()
-                manifest = structs.replace(manifest, end=_now(), status=status)
+                manifest = structs.replace(manifest, end=now(), status=status)
     manifest = structs.replace(manifest, warnings=(*said, *watched))
     with contextlib.suppress(KernscopeError):  # a full disk shows when the other files are written
         run_folder.write(records, manifest)
@@ -154,8 +158,8 @@ def _signs_of_life(records: Path, manifest: Manifest) -> Iterator[None]:
     def beat() -> None:
         while True:
             with contextlib.suppress(KernscopeError):
-                run_folder.write(records, structs.replace(manifest, end=_now()))
-            if ended.wait(max(_BEAT_SECONDS, _BEAT_SHARE * (_now() - manifest.start) / 1e9)):
+                run_folder.write(records, structs.replace(manifest, end=now()))
+            if ended.wait(max(_BEAT_SECONDS, _BEAT_SHARE * (now() - manifest.start) / 1e9)):
                 return
 
     thread = threading.Thread(target=beat, daemon=True)
@@ -165,7 +169,3 @@ def _signs_of_life(records: Path, manifest: Manifest) -> Iterator[None]:
     finally:
         ended.set()
         thread.join()
-
-
-def _now() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)

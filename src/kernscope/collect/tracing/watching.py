@@ -27,7 +27,7 @@ _SENSORS = (
     ("Temperature", "°C", "temperature_c"),
     ("Clock", "MHz", "gpu_clock_mhz"),
 )
-_STARTING_SECONDS, _CLAIMING_SECONDS = 30, 0.1
+STARTING_SECONDS, _CLAIMING_SECONDS = 30, 0.1
 _NPU_SECONDS = 1.0
 
 
@@ -49,7 +49,7 @@ def watch(records: Path, settings: TraceSettings, window: tuple[int, int]) -> It
         asked = {d: counters.asked_of(settings.counters, at) for at, d in enumerate(found)}
         if asked := {gpu: names for gpu, names in asked.items() if names and gpu.kind == "cuda"}:
             watcher.start("counters", lambda: watcher.count(asked))
-            watcher.counting.wait(_STARTING_SECONDS)
+            watcher.counting.wait(STARTING_SECONDS)
         yield warnings
     finally:
         watcher.end()
@@ -125,7 +125,7 @@ class _Watcher:
                         if (claim := self._claim(gpu, "counters", stack)) is not None:
                             own[gpu] = CounterWatcher(self._job(gpu, asked[gpu]), claim)
                     if not self.counting.is_set():
-                        deadline = time.monotonic() + _STARTING_SECONDS
+                        deadline = time.monotonic() + STARTING_SECONDS
                         for child in own.values():
                             child.wait_until_ready(deadline)
                         self.counting.set()

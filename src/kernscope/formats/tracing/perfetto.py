@@ -116,18 +116,19 @@ class _Trace:
                     yield encoded(uuid, rows[at : at + _BLOCK], types[at : at + _BLOCK])
 
     def _counter(self, series: Series, parent: bytes, shift: int) -> Iterator[bytes]:
-        known = np.flatnonzero(np.isfinite(series.values))
-        if not len(known):
+        """Perfetto's tracks have no gaps, so one falls to 0 where it has no value."""
+        if not (known := np.isfinite(series.values)).any():
             return
         uuid = next(self._uuids)
         name = f"{series.device} {series.name}".strip() + f" ({series.unit})" * bool(series.unit)
         yield _track(
             uuid, name, parent, message(_COUNTER, protobuf.string(_UNIT_NAME, series.unit))
         )
-        for at in range(0, len(known), _BLOCK):
-            rows = known[at : at + _BLOCK]
-            values = _fixed(_VALUE, protobuf.fixed64s(series.values[rows].astype(np.float64)))
-            yield _events(uuid, series.times[rows] + shift, np.full(len(rows), _COUNT), values, [])
+        shown = np.where(known, series.values, 0.0)
+        for at in range(0, len(shown), _BLOCK):
+            times = series.times[at : at + _BLOCK] + shift
+            values = _fixed(_VALUE, protobuf.fixed64s(shown[at : at + _BLOCK]))
+            yield _events(uuid, times, np.full(len(times), _COUNT), values, [])
 
     def _ids(self, table: int, texts: Sequence[str], column: Ints) -> Ints:
         ids = np.zeros(len(texts), np.int32)

@@ -42,6 +42,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     status: int | None = None
     warnings: tuple[str, ...] = ()
 
+    def window(self) -> tuple[int, int]:
+        since, until = (time - self.wall_ns for time in self.settings.window(self.start_ns))
+        return max(since, 0), until
+
 
 class _Versioned(Struct):
     format_version: int
