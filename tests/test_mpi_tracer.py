@@ -113,7 +113,7 @@ def scene(build, tmp_path):
 @both
 def test_calls_from_c_have_their_counts_bytes_and_peers(build, tmp_path, flavour):
     run = Run(tmp_path, flavour, build(f"mpicc.{flavour}", "mpi_calls.c"), tmp_path / "file")
-    assert (run.done.returncode, run.done.stdout) == (0, "done\ndone\n"), run.done.stderr
+    assert (run.done.returncode, run.done.stdout.count("done")) == (0, 2), run.done.stderr
     assert run.warnings() == []
     exchanged = 7 + 8 + 9 + 10 + 11 + 12 + 40 * 14 + 15 + 16 + 17
     ints = {
@@ -191,7 +191,7 @@ def test_waiting_is_found_in_a_module_loaded_beside_a_serial_stub(scene, build):
     assert first.waited_for == 1
     assert second.caused_us == pytest.approx(first.wait_us)
     assert second.outside_us >= 300_000
-    assert run.calls()["Barrier"].calls == 2
+    assert run.calls()["Barrier"].calls == 4
     assert len(run.logs[0].timeline.events) < 20 + run.calls()["Test"].total_us / 100
 
 

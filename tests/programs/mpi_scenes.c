@@ -16,6 +16,7 @@ static char data[256];
 static void late(void) {
   MPI_Request request;
   int done = 0;
+  MPI_Barrier(MPI_COMM_WORLD);
   if (rank == 0) {
     MPI_Irecv(data, 1, MPI_CHAR, 1, 0, MPI_COMM_WORLD, &request);
     while (!done) MPI_Test(&request, &done, MPI_STATUS_IGNORE);

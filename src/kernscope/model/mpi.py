@@ -44,7 +44,7 @@ class Parts(Struct, frozen=True, kw_only=True):
         return len(self.key)
 
     def having(self, role: Role) -> Mask:
-        return self.role & int(role) != 0
+        return (self.role & int(role)).astype(bool)
 
 
 class MpiLog(Struct, frozen=True, kw_only=True):

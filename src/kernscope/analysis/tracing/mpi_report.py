@@ -62,7 +62,7 @@ class Rank(NamedTuple):
         timeline, logged = self.process.timeline, len(self.log.timeline.events)
         categories = [number for number, name in enumerate(timeline.categories) if name == MPI]
         rows = np.flatnonzero(np.isin(timeline.events.category[logged:], categories))
-        return [timeline.name_of(logged + row) for row in rows]
+        return [timeline.name_of(logged + row) for row in rows.tolist()]
 
     def span(self) -> tuple[int, int]:
         """From the end of MPI_Init to the start of MPI_Finalize."""
