@@ -1,5 +1,6 @@
 """Programs run the same when their functions are instrumented, and every call is counted."""
 
+import ctypes.util
 import functools
 import os
 import platform
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support import ROOT, need, write
+from support import ROOT, absent, cli, need, write
 
 from kernscope.collect.tracing import functions, preload
 from kernscope.formats.tracing.calls import Calls
@@ -154,6 +155,25 @@ def test_exceptions_pass_through(build, tmp_path, flags):
     paths, fail = run.paths(), "main/solver::pass_on()/solver::fail(int)"
     assert paths[f"{fail}/solver::fail(int)"] == paths[f"{fail}/solver::Guard::~Guard()"] == 3
     assert paths["main/solver::tiny(int)"] == 3
+
+
+def test_exceptions_pass_through_with_libunwind(build, tmp_path, monkeypatch):
+    program = build("objects.cpp")
+    monkeypatch.setenv("LD_PRELOAD", ctypes.util.find_library("unwind") or absent("libunwind8"))
+    assert unchanged(tmp_path, program).paths()["main/solver::tiny(int)"] == 3
+
+
+def test_an_exception_ends_a_call_though_no_other_follows(build, tmp_path):
+    run = traced(tmp_path, build("objects.cpp"), choice=FunctionChoice(restrict=("fail",)))
+    assert len(Calls(run.records[0]).slices().path) == 6
+
+
+def test_sampled_stacks_pass_through_hooked_returns(build, tmp_path):
+    cli("instrument", "--sample", 1000, "--", build("flow.c"), "spin", cwd=tmp_path)
+    (folded,) = {path.resolve() for path in tmp_path.glob("*/*/*.folded")}
+    stacks = [line for line in folded.read_text().splitlines() if ";spin" in line]
+    assert stacks
+    assert all(";_start;" in stack and ";main;spin" in stack for stack in stacks)
 
 
 def test_fortran_with_openmp(build, tmp_path):

@@ -82,8 +82,14 @@ def test_the_cuda_runtime_and_launch_stubs_are_left_out():
     own = ["cudaCheck", "_Z5solvePfi", "_ZN5stdio4readEv"]
     gpu = ["_Z5relaxPfi", "_Z25__device_stub__Z5relaxPfiPfi", "_ZL24__sti____cudaRegisterAllv"]
     gpu += ["libcudart_static_0a", "cudaMalloc", "libcudart_static_0b", "cudaFree"]
-    reasons = unwanted([*own, *gpu, "later", "cudaReport"])
-    assert ["GPU" in (reason or "") for reason in reasons] == [0] * 3 + [1] * 7 + [0] * 2
+    gpu += ["_ZN1nL1sEPi", "plain"]
+    variables = [
+        "_ZZL24__device_stub__ZN1n1sEPiPiE5__tmp",
+        "_ZZ24__device_stub__Z5plainPiPiE5__tmp",
+    ]
+    symbols = [*own, *gpu, "later", "cudaReport"]
+    reasons = unwanted(symbols, "\0".join(symbols + variables).encode())
+    assert ["GPU" in (reason or "") for reason in reasons] == [0] * 3 + [1] * 9 + [0] * 2
     assert not any(reasons[:3])
 
 

@@ -142,7 +142,7 @@ KEPT void *next_puts(void) { return sink++, next_symbol("puts"); }
 static void loader(void) { printf("%d\n", next_puts() != NULL); }
 
 KEPT void spin(void) {
-  for (long i = 0; i < 3000000; i++) tail(i);
+  for (long i = 0; i < 1000000; i++) tail(i);
 }
 
 int main(int count, char **words) {

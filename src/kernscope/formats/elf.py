@@ -71,6 +71,7 @@ class Symbols:
     """Functions in order of address, one name for each. A size of 0 is one that was not given.
 
     They are `complete` unless the file was stripped, and has only those that it exports.
+    `strings` has the names of symbols of every kind.
     """
 
     def __init__(self, table: NDArray[Any], text: bytes, complete: bool) -> None:
@@ -87,7 +88,7 @@ class Symbols:
         self.addresses: Ints = addresses[order][firsts]
         self.sizes: Ints = np.maximum.reduceat(sizes, firsts) if len(firsts) else sizes
         self.complete = complete
-        self._at, self._text = at[order][firsts], text + b"\0"
+        self._at, self.strings = at[order][firsts], text + b"\0"
 
     def __len__(self) -> int:
         return len(self.addresses)
@@ -95,10 +96,10 @@ class Symbols:
     def name(self, row: int) -> str:
         """As the linker has it, not demangled."""
         at = int(self._at[row])
-        return self._text[at : self._text.index(0, at)].decode(errors="replace")
+        return self.strings[at : self.strings.index(0, at)].decode(errors="replace")
 
     def has(self, name: str) -> bool:
-        return bool(np.isin(self._at, _places([name], self._text)).any())
+        return bool(np.isin(self._at, _places([name], self.strings)).any())
 
     def find(self, addresses: Ints) -> Ints:
         """The row of the function that holds each address, or NONE."""

@@ -1,7 +1,7 @@
 """Which functions a user wants timed, going by their names and the patterns given."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kernscope.analysis.symbols import ANONYMOUS
 from kernscope.model.errors import UsageError, suggest
@@ -15,7 +15,7 @@ _UNWANTED = re.compile(
     r"|(?P<standard>_Z(T[hv][n\d_]+)?Z*N?[rVKRO]*"
     r"(S[tabsiod]|9__gnu_cxx|10__cxxabiv1|11__gnu_debug))"
     r"|(?P<gpu>libcudart_static_|_*cudart|_ZN\d+cudart|(_ZL?\d+)?(__cuda|__nv_|__hip_|__sti__)"
-    r"|_Z.*__device_stub__|__device_stub__|nvtx[A-Z]|_ZN5nvtx3)"
+    r"|_Z.*__device_stub_|__device_stub_|_ZL?\d+cuda\w+E9cudaError|nvtx[A-Z]|_ZN5nvtx3)"
 )
 _REASONS = {
     "start": "start-up code",
@@ -23,7 +23,8 @@ _REASONS = {
     "gpu": "part of the GPU's runtime, or a kernel's launch stub",
 }
 _CUDA_API = re.compile(r"cuda[A-Z]")
-_STUB = re.compile(r"_ZL?(\d+)__device_stub_(_Z.*)")
+_STUB = re.compile(rb"__device_stub_(_Z\w+)")
+_INTERNAL = re.compile(r"L(?=\d)")
 _CLONE = re.compile(r"\.(isra|constprop|part|cold|lto_priv|llvm|localalias|_omp_fn)\b.*")
 _OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+| [\w ]+(?:\[\])?) ?")
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]")
@@ -31,8 +32,8 @@ _QUALIFIERS = re.compile(r" (const\b|volatile\b|&+)")
 _MOST_SUGGESTED = 5000
 
 
-def unwanted(symbols: Sequence[str]) -> list[str | None]:
-    """Why each is left out by default, if its name is the reason."""
+def unwanted(symbols: Sequence[str], strings: bytes) -> list[str | None]:
+    """Why each is left out by default, if its name is the reason. `strings` has every symbol."""
     groups = [match and match.lastgroup for match in map(_UNWANTED.match, symbols)]
     runtime = [row for row, symbol in enumerate(symbols) if symbol.startswith("libcudart_static_")]
     for row in range(runtime[0], len(symbols)) if runtime else ():
@@ -40,13 +41,22 @@ def unwanted(symbols: Sequence[str]) -> list[str | None]:
             groups[row] = "gpu"
         elif row > runtime[-1] and not groups[row]:
             break
-    # nvcc gives a kernel's name to a function that only calls its stub.
-    stubs = (_STUB.match(symbol) for symbol, g in zip(symbols, groups, strict=True) if g == "gpu")
-    kernels = {stub[2][: int(stub[1]) - len("__device_stub_")] for stub in stubs if stub}
-    return [
-        _REASONS["gpu"] if symbol in kernels else _REASONS[group] if group else None
-        for symbol, group in zip(symbols, groups, strict=True)
-    ]
+    kernels = set(_kernels(strings))
+    for row, symbol in enumerate(symbols if kernels else ()):
+        if _INTERNAL.sub("", symbol) in kernels:
+            groups[row] = "gpu"
+    return [_REASONS[group] if group else None for group in groups]
+
+
+def _kernels(strings: bytes) -> Iterator[str]:
+    """nvcc gives a kernel's name to a function that only launches it, and puts it in the stub's."""
+    for stub in _STUB.finditer(strings):
+        length = re.search(rb"\d*$", strings[max(stub.start() - 6, 0) : stub.start()])
+        if length and length[0]:
+            name = stub[1][: int(length[0]) - len("__device_stub_")].decode()
+            yield _INTERNAL.sub("", name)
+            if plain := re.match(r"_Z(\d{1,6})(.*)", name):  # for one that is extern "C"
+                yield plain[2][: int(plain[1])]
 
 
 class Matches:

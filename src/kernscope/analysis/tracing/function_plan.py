@@ -68,7 +68,8 @@ def _outcomes(
     first: int,
 ) -> list[Patch | str]:
     """Each function's patch, or why it has none. `matches` counts its rows from `first`."""
-    addresses, sizes, defaults = symbols.addresses.tolist(), symbols.sizes.tolist(), unwanted(raw)
+    addresses, sizes = symbols.addresses.tolist(), symbols.sizes.tolist()
+    defaults = unwanted(raw, symbols.strings)
 
     def left_out(row: int) -> str | None:
         if first + row in matches.excluded:

@@ -27,7 +27,12 @@ _STARTERS = {
     *("taskset", "env", "time", "timeout", "nice", "ionice", "chrt", "nohup", "setarch", "setsid"),
     *("stdbuf", "sh", "bash", "dash", "zsh"),
 }
-_X86_SOURCES = ("functions_patch.c", "functions_calls.c", "functions_hooks.S")
+_X86_SOURCES = (
+    "functions_patch.c",
+    "functions_calls.c",
+    "functions_unwinding.c",
+    "functions_hooks.S",
+)
 # Libraries that the hooks themselves run on, or that look at their return addresses.
 _SYSTEM = re.compile(r"ld-|lib(c|dl|pthread|rt|gcc_s|unwind|[ahlt]san|ubsan)[-.]")
 _LOADED = re.compile(r"^\s*(?:\S+ => )?(.*/.*) \(0x\w+\)$", re.MULTILINE)

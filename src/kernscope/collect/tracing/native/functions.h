@@ -45,7 +45,10 @@ typedef struct {
 /* functions_hooks.S */
 extern const char functions_entry[], functions_stubs[];
 
-/* functions_calls.c. Fresh memory at `address`, or anywhere if that is 0; or else NULL. */
+/* functions_calls.c. Each stub's real return address, and then what is added to the stubs' CFA. */
+extern uintptr_t functions_returns[STUBS + 1];
+void functions_close_innermost(void);
+/* Fresh memory at `address`, or anywhere if that is 0; or else NULL. */
 void *functions_map(uintptr_t address, size_t bytes);
 /* Before the first patch is made. Returns 0 if it fails. */
 int functions_prepare(const Patch *patches, size_t count, const char *names);

@@ -8,7 +8,6 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <unwind.h>
 
 #include "functions.h"
 #include "recorder.h"
@@ -33,7 +32,7 @@ typedef struct {
   Open calls[DEEPEST];
 } Room;
 
-uintptr_t functions_returns[STUBS];
+uintptr_t functions_returns[STUBS + 1];
 static const Patch *patches;
 static const char *names;
 static uint32_t *name_numbers;
@@ -170,13 +169,8 @@ void functions_leave(uintptr_t *slot) {
   set_busy(NULL);
 }
 
-/* The stubs' personality routine: an exception is passing through the innermost call. */
-_Unwind_Reason_Code functions_unwound(int version, _Unwind_Action actions) {
-  (void)version;
-  if (actions & _UA_CLEANUP_PHASE && thread.depth) {
-    set_busy(__builtin_frame_address(0));
-    close_chain(thread.depth - 1);
-    set_busy(NULL);
-  }
-  return _URC_CONTINUE_UNWIND;
+void functions_close_innermost(void) {
+  set_busy(__builtin_frame_address(0));
+  if (thread.depth) close_chain(thread.depth - 1);
+  set_busy(NULL);
 }

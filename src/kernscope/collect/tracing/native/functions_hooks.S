@@ -31,8 +31,8 @@
 .endm
 
   .text
-  .globl functions_entry, functions_stubs
-  .hidden functions_entry, functions_stubs
+  .globl functions_entry, functions_stubs, functions_landing
+  .hidden functions_entry, functions_stubs, functions_landing
 
 /* The stack holds the way back to the trampoline, the function's number and its return address.
  * An unwinder is sent straight to the last, since trampolines have no unwind information. */
@@ -52,23 +52,24 @@ functions_entry:
 /* A function returns to a stub, whose entry in functions_returns is the real return address. That
  * never changes, so a stack may be left, copied, resumed or moved to another thread at will.
  *
- * To an unwinder a stub is a frame of no size. Its CFA is off by 4 because libgcc tells frames
- * apart by that. Its return address is found from its own: the stub's call leads to functions_exit,
- * before which lies the distance from each stub to its entry. */
+ * To an unwinder a stub is a frame of no size; functions_unwinding.c has the rest. Its entry is
+ * found from its own address: its call leads to functions_exit, and before that, at the end of the
+ * stubs, lies the distance from them to their entries. */
+#define STUB 0x80, 0, 0x09, 0xf8, 0x1a /* breg16 0, const1s -8, and */
+/* dup, deref, lit8, shr, const4u 0xffffffff, and, plus, lit3, minus */
+#define TO_END 0x12, 0x06, 0x38, 0x25, 0x0c, 0xff, 0xff, 0xff, 0xff, 0x1a, 0x22, 0x33, 0x1c
+#define ENTRY 0x06, 0x22, 0x06 /* deref, plus, deref */
+#define DUP 0x12
+#define PLUS 0x22
+#define RSP 0x77, 0 /* breg7 0 */
   .balign STUB_BYTES
   .type functions_return, @function
 functions_return:
   .cfi_startproc
-  .cfi_personality 0x1b, functions_unwound
-  .cfi_def_cfa_offset 4
-  /* DW_CFA_val_expression rsp: breg7 0 */
-  .cfi_escape 0x16, 7, 2, 0x77, 0
-  /* DW_CFA_val_expression rip, in 22 bytes. The stub: breg16 0, const1s -8, and, dup */
-  .cfi_escape 0x16, 16, 22, 0x80, 0, 0x09, 0xf8, 0x1a, 0x12
-  /* Its call's distance: dup, deref, lit8, shr, const4u 0xffffffff, and */
-  .cfi_escape 0x12, 0x06, 0x38, 0x25, 0x0c, 0xff, 0xff, 0xff, 0xff, 0x1a
-  /* Its entry: plus, lit3, minus, deref, plus, deref */
-  .cfi_escape 0x22, 0x33, 0x1c, 0x06, 0x22, 0x06
+  .cfi_personality 0x9b, functions_personality /* a pointer to it */
+  .cfi_escape 0x0f, 25, STUB, TO_END, DUP, ENTRY, RSP, PLUS /* DW_CFA_def_cfa_expression */
+  .cfi_escape 0x16, 7, 2, RSP                               /* DW_CFA_val_expression rsp */
+  .cfi_escape 0x16, 16, 22, STUB, DUP, TO_END, ENTRY        /* DW_CFA_val_expression rip */
   .skip STUB_BYTES, 0xcc /* an unwinder looks up the byte before a return address */
 functions_stubs:
   .rept STUBS
@@ -93,5 +94,13 @@ functions_exit:
   ret
   .cfi_endproc
   .size functions_exit, . - functions_exit
+
+/* Goes on with the exception in rax, as if the call that returns to rdx had thrown it. */
+  .type functions_landing, @function
+functions_landing:
+  push %rdx
+  mov %rax, %rdi
+  jmp *functions_resume(%rip)
+  .size functions_landing, . - functions_landing
 
   .section .note.GNU-stack, "", @progbits
