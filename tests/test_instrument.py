@@ -64,7 +64,9 @@ def traced(tmp_path, *command, choice=EVERYTHING, plan=None):
     folder, command = Path(tempfile.mkdtemp(dir=tmp_path)), list(map(str, command))
     env = preload.variables([functions.library()], folder, TraceSettings(), time.time_ns())
     if choice:
-        env |= functions.variables(plan or functions.target(command), choice, folder)[0]
+        env |= functions.variables(
+            functions.planned(plan or functions.target(command), choice)[0], folder
+        )
     done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=90)
     return Run(done, sorted(map(Records, folder.glob("*.records")), key=lambda r: r.start))
 

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 from support import ROOT, need, write
+from traced import LAUNCHERS
 
 from kernscope.analysis.tracing.mpi import analyze
 from kernscope.collect.tracing import mpi, preload
@@ -23,12 +24,6 @@ from kernscope.present import text
 from kernscope.present.mpi import show_mpi
 
 PROGRAMS = ROOT / "tests/programs"
-LAUNCHERS = {
-    "openmpi": "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 "
-    "--mca btl self,vader --mca osc sm --mca oob_tcp_if_include lo "
-    "--mca odls_base_sigkill_timeout 0",
-    "mpich": "mpirun.mpich -launcher fork -hosts 127.0.0.1",
-}
 HOST = """
     #include <dlfcn.h>
     int main(int argc, char **argv) {

@@ -135,6 +135,14 @@ def test_a_window_clips_what_spans_it_and_leaves_out_the_rest(steps):
     assert "before the window began" in api.trace([steps, "5", "x"], delay=500).summary[-1]
 
 
+def test_samples_from_a_shared_core_are_doubted(steps):
+    core = str(min(os.sched_getaffinity(0)))
+    spin = f"(ulimit -t 1; {steps.removesuffix('.inst')} {10**12} return)"
+    script = f"{spin} & {spin}; wait"
+    report = api.trace(["taskset", "-c", core, "sh", "-c", script], sample=100)
+    assert any("had to share a core" in warning for warning in report.warnings)
+
+
 def test_a_forked_child_has_records_and_a_tree_of_its_own(steps):
     report = api.trace([steps, "5", "fork"])
     assert (counts(report)["step"], counts(report, "range")) == (6, {"ending": 1, "child": 1})

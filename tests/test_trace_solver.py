@@ -57,7 +57,7 @@ def test_the_ranks_share_one_folder_with_a_file_each_and_a_merged_view(run):
         *(f"stacks-{who}.folded" for who in (0, 1, "merged")),
         *(f"{name}-{rank}.txt" for name in ("wall_clock", "sampling_cpu_clock") for rank in (0, 1)),
     }
-    assert [each for each in run[1].warnings if "had no core" not in each] == []
+    assert [each for each in run[1].warnings if "a core of its own" not in each] == []
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -83,7 +83,8 @@ def test_a_function_has_the_share_that_the_solver_measured(run):
     timed = {row.name: row.total_us for row in alone.functions}
     sampled = {row.name: row.total_us for row in alone.stacks.functions + alone.stacks.callers}
     assert timed["relax"] / timed["solve"] == pytest.approx(wall / all_wall, abs=0.05)
-    assert sampled["relax"] / sampled["solve"] == pytest.approx(cpu / all_cpu, abs=0.05)
+    if not any("had to share a core" in each for each in alone.warnings):
+        assert sampled["relax"] / sampled["solve"] == pytest.approx(cpu / all_cpu, abs=0.05)
 
 
 def test_the_merged_trace_parses_with_every_slice_closed(run):

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from kernscope.model.call_tree import CallRow, FunctionTime
     from kernscope.model.device import Device, DoctorResult, Tool
     from kernscope.model.diff import Change, DiffResult, MetricChange, ServingChange
-    from kernscope.model.functions import Function, FunctionList
+    from kernscope.model.functions import FunctionList, ProgramFunction
     from kernscope.model.gap_analysis import EventTotal, GapAnalysis
     from kernscope.model.kernel_source import KernelSource
     from kernscope.model.listing import (
@@ -85,7 +85,7 @@ if TYPE_CHECKING:
         Speedup,
         Timing,
     )
-    from kernscope.model.samples import FunctionRow, StackReport
+    from kernscope.model.samples import SampledFunction, StackReport
     from kernscope.model.suite import SuiteProblem, SuiteResult
     from kernscope.model.trace_report import (
         Breakdown,
@@ -122,9 +122,7 @@ __all__ = [
     "EventTotal",
     "Finding",
     "Formula",
-    "Function",
     "FunctionList",
-    "FunctionRow",
     "FunctionTime",
     "GapAnalysis",
     "GapRow",
@@ -160,6 +158,7 @@ __all__ = [
     "ProcessRow",
     "ProfileInfo",
     "ProfileResult",
+    "ProgramFunction",
     "ProgramReport",
     "RankRow",
     "Reading",
@@ -167,6 +166,7 @@ __all__ = [
     "RooflinePoint",
     "Roofs",
     "RunInfo",
+    "SampledFunction",
     "ServerLaunch",
     "ServingChange",
     "SettingInfo",

@@ -1,10 +1,10 @@
 """`kernscope.instrument`."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernscope.api.trace import PathLike, settings_of, traced
+from kernscope.api.arguments import PathLike, several
+from kernscope.api.trace import settings_of, traced
 from kernscope.collect.tracing import functions
 from kernscope.model.errors import UsageError
 from kernscope.model.functions import FunctionChoice, FunctionList
@@ -19,6 +19,7 @@ def instrument(
     exclude: str | Sequence[str] | None = None,
     restrict: str | Sequence[str] | None = None,
     min_size: int = 0,
+    libraries: str | Sequence[str] | None = None,
     simulate: bool = False,
     output: PathLike | None = None,
     sample: float | None = None,
@@ -35,7 +36,8 @@ def instrument(
     """Trace a compiled program with the calls of its own functions, which need no rebuild.
 
     The patterns are regular expressions. `include` adds to the default choice, `restrict` replaces
-    it, and `exclude` always holds. `min_size` is in bytes of code.
+    it, and `exclude` always holds. `min_size` is in bytes of code. `libraries` picks shared
+    libraries by their file names, to choose among their functions too.
 
     With `simulate`, nothing is run or written, and the result lists the functions. With `output`,
     it lists them too, and a copy of the program is written there for `trace` to run. The other
@@ -45,10 +47,11 @@ def instrument(
     if min_size < 0:
         raise UsageError(f"--min-size is {min_size}; give 0 or more")
     choice = FunctionChoice(
-        include=_several(include),
-        exclude=_several(exclude),
-        restrict=_several(restrict),
+        include=several(include),
+        exclude=several(exclude),
+        restrict=several(restrict),
         min_size=min_size,
+        libraries=several(libraries),
     )
     executable = functions.target(argv)
     if simulate:
@@ -72,10 +75,5 @@ def instrument(
         mpi=mpi,
         gpu=gpu,
     )
-    with tempfile.TemporaryDirectory(prefix="kernscope-") as folder:
-        variables, listed = functions.variables(executable, choice, Path(folder))
-        return traced(argv, settings, variables, [*warnings, *listed.warnings])
-
-
-def _several(patterns: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (patterns,) if isinstance(patterns, str) else tuple(patterns or ())
+    plan, listed = functions.planned(executable, choice)
+    return traced(argv, settings, plan, [*warnings, *listed.warnings])

@@ -1,11 +1,11 @@
 """Laying a caller's arguments over config files, and those over the defaults."""
 
-import os
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from kernscope.api.arguments import PathLike as PathLike
 from kernscope.formats.magpie_config import read_config
 from kernscope.model.config import Config
 from kernscope.model.errors import UsageError, suggest
@@ -13,7 +13,6 @@ from kernscope.model.kernels import KernelSpec
 from kernscope.model.settings import OUTPUT_DIR, Settings
 from kernscope.process import variables
 
-PathLike = str | os.PathLike[str]
 CommandLike = str | Sequence[str]
 
 _FRESH_SEEDS = 10**6

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from kernscope.api import report_counters
+from kernscope.api.arguments import several
 from kernscope.api.report_counters import Choice
 from kernscope.formats.counters import opening
 from kernscope.formats.tracing import run_folder, wall_clock
@@ -15,8 +15,6 @@ from kernscope.model.profile import ProfileResult
 from kernscope.model.program import ProgramReport
 from kernscope.model.trace_report import TraceReport
 from kernscope.process import files
-
-T = TypeVar("T", bound=int | str)
 
 _FORMATS = ("csv", "parquet")
 
@@ -67,11 +65,11 @@ def report(
     output = Path(output_dir).expanduser().absolute() if output_dir else None
     given_peaks = known_peaks.named(os.fspath(peaks)) if peaks else None
     choice = Choice(
-        kernel=_several(kernel),
-        dispatch=_several(dispatch),
-        gpu_id=_several(gpu_id),
-        block=_several(block),
-        metrics=_several(metrics),
+        kernel=several(kernel),
+        dispatch=several(dispatch),
+        gpu_id=several(gpu_id),
+        block=several(block),
+        metrics=several(metrics),
         profile=profile,
         top=top,
         per_dispatch=per_dispatch,
@@ -145,12 +143,6 @@ def report(
 def _only(given: Sequence[str], allowed: Sequence[str], what: str) -> None:
     for flag in (flag for flag in given if flag not in allowed):
         raise UsageError(f"{flag} is not for {what}; leave it out")
-
-
-def _several(given: T | Sequence[T] | None) -> tuple[T, ...]:
-    if isinstance(given, Sequence) and not isinstance(given, str):
-        return tuple(given)
-    return () if given is None else (given,)
 
 
 def _has_trace(path: Path) -> bool:

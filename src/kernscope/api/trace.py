@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from msgspec import structs
 
 from kernscope.analysis.tracing import run as runs
 from kernscope.api import report_program, trace_files
+from kernscope.api.arguments import PathLike, several
 from kernscope.collect.tracing import meeting, supervisor
 from kernscope.formats.tracing import placeholders, run_folder
 from kernscope.formats.tracing import settings as trace_settings
@@ -18,8 +19,6 @@ from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.program import ProgramReport
 from kernscope.model.trace_settings import TraceSettings
 from kernscope.process import launchers, programs
-
-PathLike = str | os.PathLike[str]
 
 # More is not merged inside the job, whose other ranks would wait, and whose memory may not do.
 _MOST_MERGED_BYTES = 1 << 30
@@ -61,7 +60,7 @@ def trace(
         mpi=mpi,
         gpu=gpu,
     )
-    return traced(argv, settings, {}, warnings)
+    return traced(argv, settings, None, warnings)
 
 
 def settings_of(
@@ -74,8 +73,7 @@ def settings_of(
     """`given` are the settings' fields, or None to leave one as it is."""
     loaded, warnings = trace_settings.load(None if config is None else Path(config).expanduser())
     if counters is not None:
-        names = counters if isinstance(counters, str) else ",".join(counters)
-        given["counters"] = tuple(names.replace(",", " ").split())
+        given["counters"] = tuple(",".join(several(counters)).replace(",", " ").split())
     if buffer_size is not None:
         if not 1 <= buffer_size <= 2**20:
             raise UsageError(f"--buffer-size is {buffer_size:g}; give MiB from 1 up, such as 1024")
@@ -88,7 +86,7 @@ def settings_of(
 def traced(
     argv: Sequence[str],
     settings: TraceSettings,
-    variables: Mapping[str, str],
+    plan: bytes | None,
     warnings: Sequence[str],
 ) -> ProgramReport:
     place, start_ns = launchers.place(), time.time_ns()
@@ -96,7 +94,7 @@ def traced(
     parent = placeholders.expand(settings.output_path, argv, rank, size, settings, start_ns)
     stamp = time.strftime(settings.time_format) if settings.time_output else None
     records = meeting.records_folder(Path(parent).expanduser().absolute(), stamp, place)
-    manifest = supervisor.record(argv, records, settings, place, variables, warnings)
+    manifest = supervisor.record(argv, records, settings, place, plan, warnings)
     try:
         result = _finish(records, manifest, place)
     except (KernscopeError, OSError, MemoryError) as error:

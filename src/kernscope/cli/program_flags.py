@@ -22,6 +22,7 @@ def instrument(parser: argparse.ArgumentParser) -> None:
         names = (short, f"--{name}", f"--function-{name}")
         add(*names, nargs="+", action="extend", metavar="REGEX", help=what)
     add("--min-size", type=int, default=0, metavar="BYTES", help="none with less code than this")
+    add("--libraries", nargs="+", action="extend", metavar="REGEX", help="these shared ones' too")
     add = parser.add_argument_group("in place of running").add_argument
     add("--simulate", action="store_true", help="only choose the functions")
     for which in LISTS:

@@ -18,7 +18,7 @@ class FunctionChoice(Struct, frozen=True, kw_only=True):
     libraries: tuple[str, ...] = ()
 
 
-class Function(Struct, frozen=True, kw_only=True):
+class ProgramFunction(Struct, frozen=True, kw_only=True):
     """`size` is in bytes. `reason` says why it is not instrumented.
 
     `library` is the name of its file, unless that is the executable.
@@ -36,5 +36,5 @@ class FunctionList(Struct, frozen=True, kw_only=True):
     """Every function of an executable, in order of address, and then those of chosen libraries."""
 
     executable: str
-    functions: tuple[Function, ...]
+    functions: tuple[ProgramFunction, ...]
     warnings: tuple[str, ...] = ()

@@ -63,7 +63,7 @@ class Samples(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
 
 
-class FunctionRow(Struct, frozen=True, kw_only=True):
+class SampledFunction(Struct, frozen=True, kw_only=True):
     """`self` is with the function innermost, and `total` with it anywhere on the stack.
 
     `line` is where a Python function had most of its total. `self_margin` is how far chance may
@@ -98,5 +98,5 @@ class StackReport(Struct, frozen=True, kw_only=True):
     main_on_cpu_share: float
     cost_us: float
     function_count: int
-    functions: tuple[FunctionRow, ...]
-    callers: tuple[FunctionRow, ...]
+    functions: tuple[SampledFunction, ...]
+    callers: tuple[SampledFunction, ...]

@@ -2,14 +2,14 @@
 
 from rich.console import Console
 
-from kernscope.model.functions import Function, FunctionList
+from kernscope.model.functions import FunctionList, ProgramFunction
 from kernscope.present.profile_page import Page
 
 
 def show_functions(console: Console, listing: FunctionList, which: str) -> None:
     """`which` is "available", "instrumented" or "excluded". Names are whole, to be searched."""
     page = Page(console.width)
-    groups: dict[str | None, list[Function]] = {None: []}
+    groups: dict[str | None, list[ProgramFunction]] = {None: []}
     for function in listing.functions:
         groups.setdefault(function.reason, []).append(function)
     for reason, group in groups.items():

@@ -5,7 +5,7 @@ from statistics import fmean, median_low
 from rich.console import Console
 
 from kernscope.model.mpi import MpiReport
-from kernscope.present.sections import section
+from kernscope.present.sections import section, top_of
 from kernscope.present.text import duration, percent, plain
 
 _FEW = 5
@@ -37,7 +37,7 @@ def show_mpi(console: Console, report: MpiReport, top: int) -> None:
     _ranks(console, report, top)
     section(
         console,
-        _of("MPI calls, summed over the ranks", top, len(report.calls)),
+        top_of("MPI calls, summed over the ranks", top, report.calls),
         ["Call"],
         ["Calls", "Total", "Mean", "Longest", "Data"],
         (
@@ -55,7 +55,7 @@ def show_mpi(console: Console, report: MpiReport, top: int) -> None:
     )
     section(
         console,
-        _of("Messages between ranks", _FEW, len(report.traffic)),
+        top_of("Messages between ranks", _FEW, report.traffic),
         ["From, to"],
         ["Messages", "Data"],
         (
@@ -66,7 +66,7 @@ def show_mpi(console: Console, report: MpiReport, top: int) -> None:
     clocks = sorted(report.clocks, key=lambda row: (row.error_us is not None, -(row.error_us or 0)))
     section(
         console,
-        _of("Clocks, the least certain first", _FEW, len(clocks)),
+        top_of("Clocks, the least certain first", _FEW, clocks),
         ["Host", "Set by"],
         ["Moved by", "Drift", "Error at most"],
         (
@@ -87,7 +87,7 @@ def _ranks(console: Console, report: MpiReport, top: int) -> None:
     several_hosts = len({row.host for row in ranks}) > 1
     section(
         console,
-        _of("MPI ranks", top, len(ranks)),
+        top_of("MPI ranks", top, ranks),
         ["Rank", "Host"],
         [
             *("Outside MPI", "In MPI", "Waiting", "For senders", "For receivers"),
@@ -121,10 +121,6 @@ def _ranks(console: Console, report: MpiReport, top: int) -> None:
         notes.append(f"Starting and ending MPI took each rank {duration(init + finalize)} more.")
     if notes:
         console.print(plain(" ".join(notes)), soft_wrap=False)
-
-
-def _of(title: str, shown: int, rows: int) -> str:
-    return f"{title}: the top {shown} of {rows:,}" if rows > shown else title
 
 
 def _size(count: int | None) -> str:

@@ -1,7 +1,7 @@
 """Titled tables that fit the terminal."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 
 from rich.console import Console
 
@@ -43,6 +43,10 @@ def section(
         console.print(plain(title, "bold"), soft_wrap=False)
     left, right = ([name for name in columns if name in side] for side in (left, right))
     console.print(text.table(left, right, zip(*columns.values(), strict=True)))
+
+
+def top_of(title: str, shown: int, rows: Sized) -> str:
+    return f"{title}: the top {shown} of {len(rows):,}" if len(rows) > shown else title
 
 
 def show_files(console: Console, files: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from kernscope.analysis.kernel_names import NAME_WIDTH
-from kernscope.model.samples import FunctionRow, StackReport, short_file
+from kernscope.model.samples import SampledFunction, StackReport, short_file
 from kernscope.present.call_tree import function_name
 from kernscope.present.sections import cut, section
 from kernscope.present.text import duration, percent, plain
@@ -22,7 +22,7 @@ def show_stacks(console: Console, report: StackReport) -> None:
     console.print(plain(" ".join(_notes(report))), soft_wrap=False)
 
 
-def _functions(console: Console, title: str, rows: Sequence[FunctionRow]) -> None:
+def _functions(console: Console, title: str, rows: Sequence[SampledFunction]) -> None:
     section(
         console,
         title,

@@ -8,7 +8,7 @@ from rich.console import Console
 from kernscope.model.trace_report import KernelRow, OperatorRow, TraceReport, rank_count
 from kernscope.model.work import STAGES
 from kernscope.present.profile import show_profile
-from kernscope.present.sections import LEAST_LABEL, cut, section, show_files, told_apart
+from kernscope.present.sections import LEAST_LABEL, cut, section, show_files, told_apart, top_of
 from kernscope.present.text import duration, percent, plain
 from kernscope.present.trace_summary import by_kind, has_operators, operator_label
 
@@ -56,10 +56,6 @@ def show_work(console: Console, report: TraceReport, top: int, *, with_operators
     show_files(console, report.files)
 
 
-def _of(title: str, shown: int, rows: Sequence[object]) -> str:
-    return f"{title}: the top {shown} of {len(rows):,}" if len(rows) > shown else title
-
-
 def _devices(console: Console, report: TraceReport) -> None:
     several = len(report.ranks) > 1
 
@@ -105,7 +101,7 @@ def _devices(console: Console, report: TraceReport) -> None:
 def _kernels(console: Console, title: str, rows: Sequence[KernelRow], top: int) -> None:
     section(
         console,
-        _of(title, top, rows),
+        top_of(title, top, rows),
         ["Name", "Kind"],
         ["Calls", "Total", "Mean", "Share", "GB/s"],
         (
@@ -130,7 +126,7 @@ def _operators(
     own = "Own time" if report.clock == "host" else "Total"
     section(
         console,
-        _of(title, top, rows),
+        top_of(title, top, rows),
         ["Operator"],
         ["Calls", own, "Share", "TFLOP/s", "TB/s", "Of roofline", "Could save"],
         (
@@ -201,7 +197,7 @@ def _stages(console: Console, report: TraceReport) -> None:
 def _collectives(console: Console, report: TraceReport, top: int) -> None:
     section(
         console,
-        _of("Collectives", top, report.collectives),
+        top_of("Collectives", top, report.collectives),
         ["Collective, group"],
         ["Ranks", "MB", "Calls", "Total", "Waiting", "GB/s", "Bus GB/s"],
         (
@@ -224,7 +220,7 @@ def _collectives(console: Console, report: TraceReport, top: int) -> None:
     ranks = sorted(report.ranks, key=lambda row: -(row.delay_us or 0))
     section(
         console,
-        _of("Ranks", top, ranks),
+        top_of("Ranks", top, ranks),
         ["File", "Rank"],
         ["Kernels", "Kernel time", "Waited", "Came late"],
         (

@@ -12,7 +12,7 @@ from kernscope.analysis.tracing.patch_hazards import hazards
 from kernscope.formats.cupti_log import demangle
 from kernscope.formats.elf import Elf, Symbols
 from kernscope.formats.tracing.plan import JUMP_BYTES, Module, Patch
-from kernscope.model.functions import Function, FunctionChoice, FunctionList
+from kernscope.model.functions import FunctionChoice, FunctionList, ProgramFunction
 
 # Below this size, a function without a loop or a call takes less time than timing it does.
 _TINY = 256
@@ -32,7 +32,7 @@ def plan(
     names = [demangle(symbol) for raw in raws for symbol in raw]
     matches = Matches(choice, names)
     modules: list[Module] = []
-    functions: list[Function] = []
+    functions: list[ProgramFunction] = []
     for (file, symbols), raw in zip(files, raws, strict=True):
         first, patches, library = len(functions), [], file.path.name if modules else None
         outcomes = _outcomes(file, symbols, raw, choice, matches, first)
@@ -42,7 +42,7 @@ def plan(
                 patches.append((names[row], outcome))
             reason = outcome if isinstance(outcome, str) else None
             functions.append(
-                Function(
+                ProgramFunction(
                     name=names[row],
                     address=address,
                     size=size,
@@ -128,7 +128,9 @@ def _unfit(program: Elf, symbols: Symbols, raw: list[str]) -> list[str | None]:
 
 
 def _warnings(
-    files: Sequence[tuple[Elf, Symbols]], functions: list[Function], asked: list[Function]
+    files: Sequence[tuple[Elf, Symbols]],
+    functions: list[ProgramFunction],
+    asked: list[ProgramFunction],
 ) -> Iterator[str]:
     for file, symbols in files:
         if not symbols.complete:

@@ -75,19 +75,19 @@ def _add_rank(run: Run, folder: Path, manifest: Manifest) -> None:
     files = sorted(_opened(folder, run.warnings), key=lambda records: records.start)
     # As with torchrun under srun: the inner launcher's ranks are the ones that count.
     nested = any(each.world_size not in (None, manifest.world_size) for each in files)
-    last_of = {each.pid: each for each in files}
+    last_of = {(each.host, each.pid): each for each in files}
     for records in files:
         if nested and records.world_size == manifest.world_size:
             records.rank = records.world_size = None
-        is_last = last_of[records.pid] is records
-        seen_until = manifest.end if is_last and records.pid == manifest.pid else 0
+        is_last = last_of[records.host, records.pid] is records
+        ours = is_last and (records.host, records.pid) == (manifest.host, manifest.pid)
         log, sampled = mpi.read(records), samples.read(records)
         found = process.read(
             records,
             log.timeline if log else None,
             vendor=timelines.pop(records.pid, None) if is_last else None,
             sampled=np.unique(sampled.thread).tolist() if sampled else (),
-            seen_until=seen_until,
+            seen_until=manifest.end if ours else 0,
         )
         run.warnings.extend([*records.notes(), *(sampled.warnings if sampled else ())])
         if records.cut_short:

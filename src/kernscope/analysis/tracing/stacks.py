@@ -9,7 +9,7 @@ import numpy as np
 from kernscope.formats.traces.builder import NO_ARGUMENTS, Columns, Numbering
 from kernscope.model.call_tree import CallRow
 from kernscope.model.recording import SAMPLE
-from kernscope.model.samples import Function, FunctionRow, Samples, StackReport
+from kernscope.model.samples import Function, SampledFunction, Samples, StackReport
 from kernscope.model.timeline import NONE, Ints, Kind, Lane, Timeline
 
 ROOT = "(sampled CPU time)"
@@ -172,9 +172,9 @@ def _add(samples: Samples, tallies: dict[Function, _Tally]) -> None:
             tally.lines[line] += ns
 
 
-def _row(function: Function, tally: _Tally, cpu_ns: float, effective: float) -> FunctionRow:
+def _row(function: Function, tally: _Tally, cpu_ns: float, effective: float) -> SampledFunction:
     share = tally.self_ns / cpu_ns
-    return FunctionRow(
+    return SampledFunction(
         name=function.name,
         file=function.file,
         line=None if function.first_line is None else tally.lines.most_common(1)[0][0],
@@ -195,12 +195,12 @@ def _margin(share: float, samples: float) -> float:
     return (half + extra * abs(0.5 - share)) / (1 + extra)
 
 
-def _callers(rows: list[FunctionRow]) -> list[FunctionRow]:
+def _callers(rows: list[SampledFunction]) -> list[SampledFunction]:
     """Of functions that were always on the stack together, one stands for all.
 
     It is the innermost, or Python's innermost. Where there is Python, its functions come first.
     """
-    kept: dict[tuple[int, float, bool], FunctionRow] = {}
+    kept: dict[tuple[int, float, bool], SampledFunction] = {}
     for row in rows:
         if row.total_samples > row.self_samples:
             kept.setdefault((row.total_samples, row.total_us, row.line is None), row)

@@ -1,6 +1,5 @@
 """Timing the functions of an unmodified executable, by patching it in memory as it starts."""
 
-import hashlib
 import itertools
 import os
 import platform
@@ -73,15 +72,14 @@ def survey(executable: Path, choice: FunctionChoice) -> FunctionList:
     return _planned(executable, choice)[2]
 
 
-def variables(
-    executable: Path, choice: FunctionChoice, folder: Path
-) -> tuple[dict[str, str], FunctionList]:
-    """Writes the plan into `folder`, under a name that only the same plan can have."""
-    _, plan, functions = _planned(executable, choice)
-    path = folder.absolute() / f"functions-{hashlib.sha256(plan).hexdigest()[:16]}.plan"
-    if not path.exists():
-        files.write_whole(path, plan)
-    return {"KERNSCOPE_FUNCTION_PLAN": str(path)}, functions
+def planned(executable: Path, choice: FunctionChoice) -> tuple[bytes, FunctionList]:
+    return _planned(executable, choice)[1:]
+
+
+def variables(plan: bytes, folder: Path) -> dict[str, str]:
+    path = folder.absolute() / "functions.plan"
+    files.write_whole(path, plan)
+    return {"KERNSCOPE_FUNCTION_PLAN": str(path)}
 
 
 def write_instrumented(executable: Path, choice: FunctionChoice, output: Path) -> FunctionList:

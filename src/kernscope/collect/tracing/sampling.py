@@ -1,6 +1,7 @@
 """The library that samples call stacks, and the variables that steer it."""
 
 import platform
+import resource
 from pathlib import Path
 
 from kernscope.collect.tracing import preload
@@ -9,6 +10,8 @@ from kernscope.model.trace_settings import TraceSettings
 
 _SLOWEST_HZ, _FASTEST_HZ = 0.01, 100_000
 _LONGEST_DELAY = 1e9
+# A second of CPU time. An idle machine takes a core away about a tenth as often.
+_MOST_PREEMPTIONS = 60
 
 
 def library() -> Path:
@@ -43,3 +46,15 @@ def variables(settings: TraceSettings) -> dict[str, str]:
         "KERNSCOPE_SAMPLE_PERIOD": str(round(1e9 / hz)),
         "KERNSCOPE_SAMPLE_DELAY": str(round(1e9 * delay)),
     }
+
+
+def doubts(before: resource.struct_rusage) -> list[str]:
+    """About the children that have ended since `before`. Timers and the scheduler share a tick."""
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    if seconds < 0.5 or after.ru_nivcsw - before.ru_nivcsw < _MOST_PREEMPTIONS * seconds:
+        return []
+    return [
+        "the program often had to share a core, so samples may favour the places where it spins, "
+        "by more than their ±; give each busy thread a core of its own"
+    ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import socket
 import threading
 import time
@@ -52,14 +53,15 @@ def record(
     records: Path,
     settings: TraceSettings,
     place: launchers.Place | None,
-    variables: Mapping[str, str],
+    plan: bytes | None,
     warnings: Sequence[str],
 ) -> Manifest:
-    """`variables` are added to the program's, and `warnings` to the manifest's."""
+    """`plan` has the functions to instrument. `warnings` are added to the manifest's."""
     rank, size = place or (None, None)
     folder = run_folder.of_rank(records, rank)
     folder.mkdir(exist_ok=True)
     said = list(warnings)
+    variables = functions.variables(plan, folder) if plan else {}
     libraries = _built(settings, said)
     wrapped = vendors.wrap(command, folder / run_folder.VENDOR, settings)
     said += wrapped.warnings
@@ -70,7 +72,7 @@ def record(
         start_ns = time.time_ns()
         ours = _variables(libraries, folder, settings, start_ns, said)
         env = children.environment({**ours, **variables, **wrapped.variables})
-        start = now()
+        start, used = now(), resource.getrusage(resource.RUSAGE_CHILDREN)
         with programs.in_foreground(wrapped.command, env) as program:
             manifest = Manifest(
                 command=tuple(command),
@@ -88,6 +90,7 @@ def record(
             with _signs_of_life(records, manifest):
                 status = program.wait()
                 manifest = structs.replace(manifest, end=now(), status=status)
+        said += sampling.doubts(used) if settings.sample_hz else []
     manifest = structs.replace(manifest, warnings=(*said, *watched))
     with contextlib.suppress(KernscopeError):  # a full disk shows when the other files are written
         run_folder.write(records, manifest)

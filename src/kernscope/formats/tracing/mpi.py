@@ -22,13 +22,13 @@ _TOTAL = np.dtype(
     [("name", "<u4"), ("destination", "<i4")]
     + [(name, "<i8") for name in ("messages", "bytes", "spin_ns", "time", "queued_ns")]
 )
-_STREAMS = (Stream.COMMUNICATORS, Stream.MPI_CALLS, Stream.MPI_MESSAGES, Stream.MPI_COLLECTIVES)
+_STREAMS = (Stream.MPI_TOTALS, Stream.MPI_CALLS, Stream.MPI_MESSAGES, Stream.MPI_COLLECTIVES)
 _NEVER = 2**60
 
 
 def read(records: Records) -> MpiLog | None:
     """None if the process did not start MPI."""
-    totals = records.table(Stream.COMMUNICATORS, _TOTAL)[0]
+    totals = records.table(Stream.MPI_TOTALS, _TOTAL)[0]
     if not len(totals):
         return None
     by_call: Counter[str] = Counter()

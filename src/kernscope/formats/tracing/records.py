@@ -42,7 +42,7 @@ class Stream(enum.IntEnum):
     LONG_CALLS = 5
     DEVICES = 6
     MODULES = 7
-    COMMUNICATORS = 8
+    MPI_TOTALS = 8
     CALLS = 16
     RANGES = 17
     GPU_CALLS = 18

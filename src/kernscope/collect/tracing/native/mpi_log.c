@@ -18,7 +18,7 @@ static Total *total_of(uint32_t name, int destination) {
   static Map totals;
   uint64_t key = (uint64_t)(uint32_t)destination << 32 | name, *kept = map_add(&totals, key);
   if (!kept) return NULL;
-  if (!*kept && (*kept = (uintptr_t)kernscope_reserve(STREAM_COMMUNICATORS, sizeof(Total))))
+  if (!*kept && (*kept = (uintptr_t)kernscope_reserve(STREAM_MPI_TOTALS, sizeof(Total))))
     kernscope_commit((void *)*kept, key);
   return (Total *)*kept;
 }
