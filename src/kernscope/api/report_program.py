@@ -47,7 +47,7 @@ def of_records(
     if rank is None:
         run.warnings.extend(_missing(manifests))
     else:
-        ranks = {each.rank for each in (*manifests, *(each.process for each in run.traced))}
+        ranks = {each.rank for each in manifests} | {each.process.rank for each in run.traced}
         _check_rank(rank, ranks)
         run.traced[:] = [each for each in run.traced if each.process.rank == rank]
     analysis = trace_files.analyzed(run.traced)
