@@ -62,6 +62,12 @@ def test_patterns(program, choice, expected):
         ("bool operator< <int>(Cell<int> const&, Cell<int> const&)", "^operator<$"),
         ("solve(int)::{lambda(int)#1}::operator()(int) const", r"^solve::.*::operator\(\)$"),
         ("relax.constprop.0", "^relax$"),
+        ("__solver_MOD_relax.isra.0", "^relax$"),
+        ("solver_mp_relax_", "^relax$"),
+        ("_QMsolverPrelax", "^relax$"),
+        ("relax_", "^relax$"),
+        ("relax_", "^relax_$"),
+        ("relax.1", "^relax$"),
     ],
 )
 def test_a_pattern_sees_the_name_alone(name, pattern):
@@ -76,6 +82,12 @@ def test_patterns_that_achieve_nothing_are_said(program):
     assert "no function of" in none
     with pytest.raises(UsageError, match="not a regular expression"):
         functions.survey(program, FunctionChoice(exclude=("*solve",)))
+
+
+def test_a_run_names_the_small_functions_that_it_leaves_out(program):
+    (warning,) = functions.planned(program, FunctionChoice())[1].warnings
+    assert "tiny" in warning and "-I adds" in warning
+    assert functions.planned(program, FunctionChoice(restrict=("main",)))[1].warnings == ()
 
 
 def test_the_cuda_runtime_and_launch_stubs_are_left_out():

@@ -158,6 +158,37 @@ def test_a_send_that_did_not_block_did_not_wait():
     assert job.finish().report.ranks[0].late_receiver_us == 0
 
 
+def test_a_send_that_an_earlier_receive_freed_waited_for_it():
+    job = Job(2)
+    job.send(0, 1)
+    job.work(0, 5 * MS)
+    job.send(0, 1, until=job.now[1] + LATENCY)
+    job.receive(1, 0)
+    job.work(0, 5 * MS)
+    job.receive(1, 0)
+    assert job.finish().report.ranks[0].late_receiver_us == 4999
+
+
+@pytest.mark.parametrize("name", ["MPI_Win_fence", "MPI_Neighbor_alltoall", "MPI_File_write_all"])
+def test_time_in_calls_whose_waiting_is_not_measured_gets_a_warning(name):
+    job = Job(2)
+    job.work(MS, 2 * MS)
+    job.call(0, name, job.now[1])
+    (warning,) = job.finish().report.warnings
+    assert f"25 % of their time in calls such as {name}" in warning
+
+
+@pytest.mark.parametrize(("lost", "warnings"), [(1, 0), (20, 1)])
+def test_windows_that_overlap_little_get_a_warning(lost, warnings):
+    job = Job(2)
+    for _ in range(40):
+        job.together()
+    del job.collectives[1][:lost]
+    job.collectives[1][:0] = [[1000 + n, *job.collectives[1][0][1:]] for n in range(lost)]
+    found = job.finish(windowed=True).report.warnings
+    assert ["a longer --duration" in warning for warning in found] == [True] * warnings
+
+
 def test_a_rank_that_left_a_collective_did_not_wait_for_later_ones():
     job = Job(3)
     job.work(3 * MS, 0, 9 * MS)

@@ -109,7 +109,7 @@ def scene(build, tmp_path):
 def test_calls_from_c_have_their_counts_bytes_and_peers(build, tmp_path, flavour):
     run = Run(tmp_path, flavour, build(f"mpicc.{flavour}", "mpi_calls.c"), tmp_path / "file")
     assert (run.done.returncode, run.done.stdout.count("done")) == (0, 2), run.done.stderr
-    assert run.warnings() == []
+    assert [each for each in run.warnings() if "waiting is not measured" not in each] == []
     exchanged = 7 + 8 + 9 + 10 + 11 + 12 + 40 * 14 + 15 + 16 + 17
     ints = {
         "Send": (5, 1 + 3 + 4 + 2 * 7),
@@ -190,6 +190,12 @@ def test_waiting_is_found_in_a_module_loaded_beside_a_serial_stub(scene, build):
     assert len(run.logs[0].timeline.events) < 20 + run.calls()["Test"].total_us / 100
 
 
+def test_brief_work_between_polls_is_not_time_in_mpi(scene):
+    run = scene("mpich", "overlap")
+    assert all(row.outside_us >= 20_000 for row in run.report.ranks)
+    assert ["between polls" in " ".join(each.notes()) for each in run.records] == [True, True]
+
+
 def test_a_function_with_large_counts_works_where_mpi_lacks_it(scene):
     run = scene("openmpi", "large")
     assert run.done.returncode == 0, run.done.stderr
@@ -212,7 +218,7 @@ def test_messages_match_when_earlier_ones_were_sent_before_the_window(scene):
     run = scene("mpich", "window", delay=0.5)
     sizes = [(s.arguments_of(a).bytes, t.arguments_of(b).bytes) for s, a, t, b in run.arrows()]
     assert sizes[-10:] == [(size, size) for size in range(11, 21)]
-    assert run.warnings() == []
+    assert all("at the window's edges" in warning for warning in run.warnings())
 
 
 def test_threads_that_reuse_each_others_requests_are_all_matched(scene):

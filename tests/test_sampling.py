@@ -45,7 +45,7 @@ def native(tmp_path_factory):
 
 def run(folder, *command, status=0, **choices):
     """Each process's records, the oldest first."""
-    settings = TraceSettings(sample_hz=250, **choices)
+    settings = TraceSettings(**{"sample_hz": 250} | choices)
     env = preload.variables([sampling.library()], folder, settings, time.time_ns())
     env |= sampling.variables(settings)
     done = subprocess.run(command, env=os.environ | env, capture_output=True, timeout=120)
@@ -80,6 +80,11 @@ def test_known_shares_of_a_native_program(native, tmp_path):
     stack = usual_stack(found, "light")
     assert (stack[0], stack[-3:]) == ("_start", ["main", "solve", "light"])
     assert not found.warnings
+
+
+def test_a_loop_as_long_as_the_sampling_period_is_seen_whole(native, tmp_path):
+    by_name = rows(sampled(tmp_path, native, "periodic", sample_hz=50))
+    assert min(by_name[name].total_share for name in ("first_half", "second_half")) > 0.12
 
 
 @pytest.mark.parametrize("python", PYTHONS)

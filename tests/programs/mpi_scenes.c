@@ -31,6 +31,14 @@ static void late(void) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+/* A microsecond of work before each of 40,000 polls. */
+static void overlap(void) {
+  for (int i = 0, found; i < FLOOD; i++) {
+    for (double until = MPI_Wtime() + 1e-6; MPI_Wtime() < until;) {}
+    MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  }
+}
+
 static void flood(void) {
   for (int i = 0; i < FLOOD; i++)
     MPI_Sendrecv_replace(data, 1, MPI_CHAR, 0, 0, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
@@ -94,6 +102,7 @@ int play(const char *scene) {
   MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   if (!strcmp(scene, "late")) late();
+  if (!strcmp(scene, "overlap")) overlap();
   if (!strcmp(scene, "flood")) flood();
   if (!strcmp(scene, "window")) window();
   if (!strcmp(scene, "rally")) rally();

@@ -162,11 +162,29 @@ static int locks() {
 
 static int killed() { return early(), raise(SIGKILL); }
 
+// A loop of 20 ms, of which each half has a function of its own.
+#define HALF(name) \
+  extern "C" APART void name(double until) { \
+    while (thread_seconds() < until) \
+      for (volatile int turn = 0; turn < 20000; turn = turn + 1) {} \
+  }
+HALF(first_half)
+HALF(second_half)
+static int periodic() {
+  double start = thread_seconds() + 0.005;
+  for (int step = 0; step < 50; step++) {
+    first_half(start + 0.02 * step + 0.01);
+    second_half(start + 0.02 * step + 0.02);
+  }
+  return 0;
+}
+
 int main(int, char **given) {
   words = given;
 #define MODE(name) \
   if (!strcmp(words[1], #name)) return name() != 0;
   MODE(shares) MODE(deep) MODE(sleeps) MODE(family) MODE(own_signals) MODE(blocked) MODE(execs)
   MODE(unblocks) MODE(plugins) MODE(generated) MODE(misled) MODE(cramped) MODE(locks) MODE(killed)
+  MODE(periodic)
   return 2;
 }

@@ -17,7 +17,7 @@ _UNWANTED = re.compile(
     r"|(?P<gpu>libcudart_static_|_*cudart|_ZN\d+cudart|(_ZL?\d+)?(__cuda|__nv_|__hip_|__sti__)"
     r"|_Z.*__device_stub_|__device_stub_|_ZL?\d+cuda\w+E9cudaError|nvtx[A-Z]|_ZN5nvtx3)"
 )
-_REASONS = {
+REASONS = {
     "start": "start-up code",
     "standard": "part of the C++ standard library",
     "gpu": "part of the GPU's runtime, or a kernel's launch stub",
@@ -29,6 +29,8 @@ _CLONE = re.compile(r"\.(isra|constprop|part|cold|lto_priv|llvm|localalias|_omp_
 _OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+| [\w ]+(?:\[\])?) ?")
 _BRACKETED = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^][]*\]")
 _QUALIFIERS = re.compile(r" (const\b|volatile\b|&+)")
+# A procedure in a module from gfortran, Intel or Flang, or one outside modules, or inside another.
+_FORTRAN = re.compile(r"(?:__\w+_MOD_|_Q(?:M[a-z\d_]+)?P)(\w+)|(?:\w+_mp_)?(\w+)(?:_|\.\d+)")
 _MOST_SUGGESTED = 5000
 
 
@@ -45,7 +47,7 @@ def unwanted(symbols: Sequence[str], strings: bytes) -> list[str | None]:
     for row, symbol in enumerate(symbols if kernels else ()):
         if _INTERNAL.sub("", symbol) in kernels:
             groups[row] = "gpu"
-    return [_REASONS[group] if group else None for group in groups]
+    return [REASONS[group] if group else None for group in groups]
 
 
 def _kernels(strings: bytes) -> Iterator[str]:
@@ -65,7 +67,9 @@ class Matches:
     def __init__(self, choice: FunctionChoice, names: Sequence[str]) -> None:
         self._names = names
         patterns = choice.include or choice.exclude or choice.restrict
-        self._bare = [_bare(name) for name in names] if patterns else []
+        self._bare = [bare_name(name) for name in names] if patterns else []
+        found = map(_FORTRAN.fullmatch, self._bare)
+        self._fortran = {row: name[1] or name[2] for row, name in enumerate(found) if name}
         self.warnings: list[str] = []
         included = self._rows("include", choice.include)
         self.excluded = self._rows("exclude", choice.exclude)
@@ -91,7 +95,8 @@ class Matches:
         if "(" in pattern and pattern in self._names:
             return [row for row, name in enumerate(self._names) if name == pattern]
         search = compiled(kind, pattern).search
-        return [row for row, name in enumerate(self._bare) if search(name)]
+        names = (*enumerate(self._bare), *self._fortran.items())
+        return [row for row, name in names if search(name)]
 
 
 def compiled(kind: str, pattern: str) -> re.Pattern[str]:
@@ -104,7 +109,7 @@ def compiled(kind: str, pattern: str) -> re.Pattern[str]:
         ) from None
 
 
-def _bare(name: str) -> str:
+def bare_name(name: str) -> str:
     """`solver::Grid::relax`, from `int solver::Grid<float>::relax(int) const [clone .part.0]`."""
     if "(" not in name:
         return _CLONE.sub("", name)

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kernscope.analysis.kernel_names import short_name
 from kernscope.analysis.tracing import patch_code
-from kernscope.analysis.tracing.function_choice import Matches, unwanted
+from kernscope.analysis.tracing.function_choice import REASONS, Matches, bare_name, unwanted
 from kernscope.analysis.tracing.patch_hazards import hazards
 from kernscope.formats.cupti_log import demangle
 from kernscope.formats.elf import Elf, Symbols
@@ -18,6 +17,11 @@ from kernscope.model.functions import FunctionChoice, FunctionList, ProgramFunct
 _TINY = 256
 _MOST_NAMED = 3
 _PART = "a part of another function"
+_ENTRY = "the program's entry, which has no caller"
+_EXCLUDED, _NOT_AMONG = "matches an exclude pattern", "matches no restrict pattern"
+_SMALL = "smaller than"
+# How the reasons begin for which a user will not miss a function.
+_EXPECTED = (*REASONS.values(), _PART, _ENTRY, _EXCLUDED, _NOT_AMONG, _SMALL)
 _FRAGMENT = re.compile(r"\.(cold|__part|eh)\b")
 _USES_RETURN_ADDRESS = re.compile(
     r"_Unwind_|uw_init_context|_*unw_|__morestack|__x86_\w+_thunk|__llvm_retpoline"
@@ -59,6 +63,19 @@ def plan(
     )
 
 
+def untimed(listing: FunctionList) -> Iterator[str]:
+    """A warning for a run, whose report cannot tell these from functions that were never called."""
+    missed = [f for f in listing.functions if f.reason and not f.reason.startswith(_EXPECTED)]
+    if missed:
+        largest = sorted(missed, key=lambda function: -function.size)[:_MOST_NAMED]
+        more = f" and {len(missed) - _MOST_NAMED:,} more" * (len(missed) > _MOST_NAMED)
+        yield (
+            f"too small or not safe to time, so counted in their callers: "
+            f"{', '.join(bare_name(f.name) for f in largest)}{more}; -I adds a small function, "
+            "and `--print-excluded functions` says why each is left out"
+        )
+
+
 def _outcomes(
     file: Elf,
     symbols: Symbols,
@@ -73,15 +90,15 @@ def _outcomes(
 
     def left_out(row: int) -> str | None:
         if first + row in matches.excluded:
-            return "matches an exclude pattern"
+            return _EXCLUDED
         if first + row in matches.asked:
             return None
         if choice.restrict:
-            return "matches no restrict pattern"
+            return _NOT_AMONG
         if defaults[row] or raw[row] == "main":
             return defaults[row]
         if sizes[row] < choice.min_size:
-            return f"smaller than {choice.min_size} bytes"
+            return f"{_SMALL} {choice.min_size} bytes"
         tiny = 0 < sizes[row] < _TINY and file.read(addresses[row], sizes[row])
         if tiny and patch_code.is_straight(tiny, addresses[row]):
             return "tiny, with no loop and no call"
@@ -116,7 +133,7 @@ def _unfit(program: Elf, symbols: Symbols, raw: list[str]) -> list[str | None]:
     room = np.diff(addresses, append=addresses.max(initial=0) + patch_code.HEAD_BYTES)
     checks = {
         _PART: ~whole,
-        "the program's entry, which has no caller": addresses == program.entry,
+        _ENTRY: addresses == program.entry,
         "its symbol gives no size": symbols.sizes == 0,
         "not in the program's code": ~is_code,
         "no unwind information shows that it is called in the usual way": ~described,
@@ -139,7 +156,7 @@ def _warnings(
                 "for the others, build it without -s and do not run strip"
             )
     if refused := [function for function in asked if function.reason not in (None, _PART)]:
-        named = "; ".join(f"{short_name(f.name)} ({f.reason})" for f in refused[:_MOST_NAMED])
+        named = "; ".join(f"{bare_name(f.name)} ({f.reason})" for f in refused[:_MOST_NAMED])
         more = f"; and {len(refused) - _MOST_NAMED} more" * (len(refused) > _MOST_NAMED)
         yield f"asked for, but not safe to instrument: {named}{more}"
     if not any(function.instrumented for function in functions):

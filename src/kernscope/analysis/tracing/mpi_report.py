@@ -1,5 +1,6 @@
 """Each rank's time in and outside MPI, the totals, and what they leave in doubt."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -26,6 +27,13 @@ from kernscope.model.recording import MPI, Process
 
 _LISTED = 6
 _CROWDED = 0.1
+# The shares of the parts, and of the ranks' time, that may be left out of waiting without a word.
+_FEW_PARTS, _LITTLE_TIME = 0.1, 0.05
+# These can wait for other ranks, but have no parts to match.
+_UNMATCHED = re.compile(
+    r"MPI_(Win_|Neighbor_|Comm_create_group|Intercomm_create"
+    r"|File_(open|close|sync|set_view|\w+_(all|ordered)))"
+)
 # A clock's error is worth a warning above this, and above this share of the mean wait.
 _FINE_CLOCK_NS, _OF_A_WAIT = 100_000, 0.25
 
@@ -93,12 +101,13 @@ def summarize(
     spans = Spans(starts, ends - starts, outside, np.array([rank.log.queued for rank in ranks]))
     late = [] if obstacles else stragglers(spans, waits, collectives)
     comparable = len(ranks) > 1 and outside.any()
+    calls = _calls(ranks)
     return MpiReport(
         world_size=world_size,
         ranks=rows,
         imbalance=float(outside.max() / outside.mean() - 1) if comparable else None,
         stragglers=[ranks[place].number for place in late],
-        calls=_calls(ranks),
+        calls=calls,
         traffic=[
             Traffic(source=rank.number, target=target, messages=count, bytes=size)
             for rank in ranks
@@ -110,6 +119,7 @@ def summarize(
         warnings=[
             *(f"{obstacle}, and no rank is named as a straggler" for obstacle in obstacles),
             *_gaps(ranks, messages, collectives, explained=bool(obstacles)),
+            *_unknown_waits(calls, rows),
             *_coarse_clocks(clocks, waits),
             *_crowding(ranks),
         ],
@@ -202,15 +212,28 @@ def _gaps(
             "low; shorten the trace with --duration"
         )
     parts = messages.pool.parts
-    if explained or unfinished or full or any(rank.log.windowed for rank in ranks):
+    if explained or unfinished or full:
         lone = sum(int((p.key == UNKNOWN_KEY).sum()) for p in (parts, collectives.pool.parts))
     else:
         lone = int((~parts.having(Role.PEEKS)).sum() - 2 * messages.delivered.sum())
         lone += len(collectives.pool.parts) - int(collectives.whole[collectives.group].sum())
-    if lone:
+    windowed = any(rank.log.windowed for rank in ranks)
+    if lone > windowed * _FEW_PARTS * (len(parts) + len(collectives.pool.parts)):
         yield (
             f"{lone:,} of the sends, receives and collectives could not be matched with another "
             "rank's, so waiting in them is not counted"
+            + "; a longer --duration leaves fewer at the window's edges"
+            * windowed
+        )
+
+
+def _unknown_waits(calls: Sequence[MpiCall], rows: Sequence[MpiRank]) -> Iterator[str]:
+    found = [call for call in calls if _UNMATCHED.match(call.name)]
+    share = sum(c.total_us for c in found) / (sum(r.outside_us + r.mpi_us for r in rows) or 1)
+    if len(rows) > 1 and share > _LITTLE_TIME:
+        yield (
+            f"the ranks spent {100 * share:.0f} % of their time in calls such as {found[0].name}, "
+            "where waiting is not measured; compare their times outside MPI to find a slow rank"
         )
 
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kernscope.analysis.tracing.mpi_matching import Collectives, Messages, Pool, firsts
-from kernscope.model.timeline import Ints
+from kernscope.model.timeline import Ints, Mask
 
 # From a pool's times to the common clock.
 Common = Callable[[Pool, Ints], Ints]
+# A send was freed by a call if no more than this share of it came after that call began.
+_PROMPT = 0.1
 
 
 class Reason(enum.IntEnum):
@@ -50,10 +52,9 @@ def find_waits(
     return waits.take(firsts(call, -waits.length))
 
 
-def _for_messages(messages: Messages, common: Common) -> tuple[Waits, Waits]:
+def _for_messages(messages: Messages, common: Common) -> tuple[Waits, Waits, Waits]:
     pool, send, receive = messages
     posted, end = common(pool, pool.parts.posted), common(pool, pool.parts.wait_end)
-    # A send that ended before its receive was posted did not wait for it.
     held = messages.delivered & (posted[receive] < end[send])
     return (
         _waits(pool, receive, send, end[receive] - posted[send], Reason.LATE_SENDER),
@@ -64,7 +65,27 @@ def _for_messages(messages: Messages, common: Common) -> tuple[Waits, Waits]:
             (end[send] - posted[receive])[held],
             Reason.LATE_RECEIVER,
         ),
+        _for_progress(messages, ~held & messages.delivered, posted, end),
     )
+
+
+def _for_progress(messages: Messages, early: Mask, posted: Ints, end: Ints) -> Waits:
+    """Sends that ended before their receives were posted, just after the receiver made a call.
+
+    MPI can keep a sender until the receiver enters any call, or has room for the message.
+    """
+    pool = messages.pool
+    send, receive = messages.send[early], messages.receive[early]
+    blocking = pool.parts.posted[send] == pool.parts.wait_start[send]
+    send, receive = send[blocking], receive[blocking]
+    moments, moment = np.unique(posted, return_inverse=True)
+    posts = np.sort(pool.owner * len(moments) + moment)
+    until = pool.owner[receive] * len(moments) + np.searchsorted(moments, end[send])
+    rank, last = np.divmod(posts[np.searchsorted(posts, until) - 1], len(moments))
+    after = end[send] - moments[last]
+    freed = (rank == pool.owner[receive]) & (after >= 0)
+    freed &= after < _PROMPT * (end[send] - posted[send])
+    return _waits(pool, send[freed], receive[freed], after[freed], Reason.LATE_RECEIVER)
 
 
 def _at_collectives(collectives: Collectives, common: Common, error_ns: int) -> Waits:

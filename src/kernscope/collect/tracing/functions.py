@@ -73,7 +73,10 @@ def survey(executable: Path, choice: FunctionChoice) -> FunctionList:
 
 
 def planned(executable: Path, choice: FunctionChoice) -> tuple[bytes, FunctionList]:
-    return _planned(executable, choice)[1:]
+    from kernscope.analysis.tracing.function_plan import untimed
+
+    _, plan, functions = _planned(executable, choice)
+    return plan, _warned(functions, *untimed(functions))
 
 
 def variables(plan: bytes, folder: Path) -> dict[str, str]:

@@ -3,15 +3,15 @@
 
 #include "mpi_tracer.h"
 
-/* Polls this close are a loop that does nothing else, so the time between them is MPI's too. */
-enum { SPIN_GAP_NS = 2000, LONG_POLL_NS = 100000 };
+enum { SPIN_GAP_NS = 300, LONGEST_SPIN_GAP_NS = 2000, LONG_POLL_NS = 100000 };
+enum { NOTABLE_NS = 20000000 };
 
 /* A milestone has its time, and how long its thread had waited for a core by then. */
 typedef struct {
   uint64_t name_and_destination, messages, bytes, spin_ns, time, queued_ns;
 } Total;
 
-static KERNSCOPE_THREAD_LOCAL uint64_t last_end, polled_ns, worked_ns;
+static KERNSCOPE_THREAD_LOCAL uint64_t last_end, polled_ns, worked_ns, between_polls_ns;
 static KERNSCOPE_THREAD_LOCAL int last_was_in_vain;
 
 static Total *total_of(uint32_t name, int destination) {
@@ -29,6 +29,9 @@ void add_bytes(uint32_t name, int destination, int64_t bytes) {
 }
 
 void log_milestone(uint32_t name) {
+  if (between_polls_ns > NOTABLE_NS && between_polls_ns > worked_ns / 5)
+    kernscope_note("over a fifth of a rank's time outside MPI lay between polls that found "
+                   "nothing; if it had no work to do there, it waited for longer than is shown");
   Total *total = total_of(name, NO_RANK);
   FILE *file = total ? fopen("/proc/thread-self/schedstat", "re") : NULL;
   unsigned long long queued;
@@ -38,18 +41,24 @@ void log_milestone(uint32_t name) {
   fclose(file);
 }
 
+/* Polls this close are a loop that does nothing else, so the time between them is MPI's too. */
+static int is_spin(uint64_t gap, uint64_t poll) {
+  return gap < SPIN_GAP_NS || (gap < poll && gap < LONGEST_SPIN_GAP_NS);
+}
+
 /* Of a row of polls in vain only the first goes on the timeline, and any that took long. */
 void log_call(Invocation *call, int is_poll, int in_vain) {
   Call time = call->time;
   int follows = is_poll && last_was_in_vain && last_end && time.end;
   uint64_t gap = last_end && time.end ? time.start - last_end : 0;
   uint64_t waited = time.end - time.start + (follows ? polled_ns : 0);
-  if (follows && gap < SPIN_GAP_NS) {
+  if (follows && is_spin(gap, time.end - time.start)) {
     Total *total = total_of(call->name, NO_RANK);
     if (total) total->spin_ns += gap;
     waited += gap;
   } else {
     worked_ns += gap;
+    if (follows) between_polls_ns += gap;
   }
   call->wait_start = time.end - waited;
   last_end = time.end;

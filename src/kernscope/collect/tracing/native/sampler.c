@@ -34,6 +34,7 @@ typedef struct {
 typedef struct {
   int timer, node_count;
   uint64_t time, cpu_ns, cost_ns; /* as of the last sample */
+  uint64_t due_ns;                /* the CPU time of the next */
   Reader reader;
   Stack native, python;
   Unwinder unwinder;
@@ -97,6 +98,18 @@ static uint32_t log_stack(Thread *thread) {
   return node;
 }
 
+static struct timespec as_timespec(uint64_t ns) {
+  return (struct timespec){ns / SECOND, ns % SECOND};
+}
+
+/* Even steps could keep time with a loop of the program's, and find it in one place every time. */
+static int set_timer(Thread *thread, uint64_t least_step) {
+  uint64_t due = thread->due_ns + least_step + mixed(thread->time, thread->due_ns) % period_ns;
+  thread->due_ns = due > thread->cpu_ns ? due : thread->cpu_ns + 1;
+  struct itimerspec times = {as_timespec(period_ns), as_timespec(thread->due_ns - thread->cpu_ns)};
+  return syscall(SYS_timer_settime, thread->timer, 0, &times, NULL);
+}
+
 static void on_timer(const void *context) {
   Thread *thread = self;
   if (!thread) return;
@@ -119,21 +132,17 @@ static void on_timer(const void *context) {
   }
   thread->time = now, thread->cpu_ns = cpu_ns + thread->cost_ns;
   __atomic_add_fetch(&cpu_seen, used + thread->cost_ns, __ATOMIC_RELAXED);
-}
-
-static struct timespec as_timespec(uint64_t ns) {
-  return (struct timespec){ns / SECOND, ns % SECOND};
+  set_timer(thread, period_ns / 2);
 }
 
 static void start_timer(Thread *thread) {
   struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = TIMER_SIGNAL};
   event.sigev_value.sival_int = TIMER_MARK;
   event._sigev_un._tid = thread->reader.thread = syscall(SYS_gettid);
-  struct itimerspec times = {as_timespec(period_ns), as_timespec(period_ns / 2)};
   thread->time = kernscope_now(), thread->cpu_ns = cpu_time(CLOCK_THREAD_CPUTIME_ID);
-  thread->timer = -1;
+  thread->due_ns = thread->cpu_ns, thread->timer = -1;
   if (syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &thread->timer) ||
-      syscall(SYS_timer_settime, thread->timer, 0, &times, NULL))
+      set_timer(thread, 0))
     kernscope_note("a thread's call stacks were not sampled, since the system refused it a "
                    "CPU-time timer; raise `ulimit -i`");
 }
