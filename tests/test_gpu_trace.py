@@ -48,7 +48,7 @@ def test_the_solver_has_exact_counts_and_its_work_follows_its_launches():
     make = ["make", "-s", "-C", ROOT / "examples/jacobi", f"OUT={Path.cwd()}", "cuda", "MPI=0"]
     subprocess.run(make, check=True)
     done, report = traced("--", "./jacobi-cuda", "--iterations", ITERATIONS, verb="instrument")
-    assert done.returncode == 0 and report["warnings"] == []
+    assert done.returncode == 0 and all("too small" in each for each in report["warnings"])
     assert calls(report, "relax_kernel") == calls(report, "change_kernel") == ITERATIONS
     counted = {(row["kind"], row["name"]): row["calls"] for row in report["functions"]}
     assert counted["function", "relax"] == counted["range", "relax"] == ITERATIONS

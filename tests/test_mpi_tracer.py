@@ -252,12 +252,25 @@ def test_a_killed_rank_keeps_its_calls(scene):
     assert "ranks 0, 1 ended without finishing MPI" in run.warnings()
 
 
-def test_messages_recover_the_clock_of_a_host_that_booted_earlier(scene):
-    unshare = "unshare --uts --time --fork --boottime"
-    if subprocess.run(f"{unshare} 1 true", shell=True, capture_output=True).returncode:
-        pytest.skip("needs the right to make UTS and time namespaces")
-    named = "sh -c 'hostname node$PMI_RANK && exec \"$@\"' -"
-    run = scene("mpich", "rally", prefix=["sh", "-c", f'{unshare} $PMI_RANK {named} "$@"', "-"])
+def test_messages_recover_the_clock_of_a_host_that_booted_earlier(scene, build):
+    hosts = """
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/syscall.h>
+        #include <time.h>
+        #include <unistd.h>
+        static int rank(void) { return atoi(getenv("PMI_RANK")); }
+        int gethostname(char *name, size_t size) {
+          return snprintf(name, size, "node%d", rank()) < 0;
+        }
+        int clock_gettime(clockid_t clock, struct timespec *time) {
+          long status = syscall(SYS_clock_gettime, clock, time);
+          if (clock == CLOCK_BOOTTIME) time->tv_sec += rank();
+          return status;
+        }
+    """
+    as_hosts = f'LD_PRELOAD="$LD_PRELOAD {build("cc", hosts, "-shared", "-fPIC")}" exec "$@"'
+    run = scene("mpich", "rally", prefix=["sh", "-c", as_hosts, "-"])
     pairs = [pair for pair in zip(run.processes, run.logs, strict=True) if pair[1]]
     (first, second), logs = zip(*pairs, strict=True)
     wrong = structs.replace(second, wall_ns=first.wall_ns)

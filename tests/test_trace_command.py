@@ -3,6 +3,8 @@
 import os
 import signal
 import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,14 +25,24 @@ STEPS = r"""
     #include <stdlib.h>
     #include <string.h>
     #include <sys/wait.h>
+    #include <time.h>
     #include <unistd.h>
+    static inline __attribute__((always_inline)) void sleep_past_the_window(void) {
+      long until = atol(getenv("KERNSCOPE_TRACE_UNTIL")) + 1000000;
+      struct timespec time = {until / 1000000000, until % 1000000000};
+      clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &time, NULL);
+    }
     volatile long sum;
     __attribute__((noinline)) void step(long i) { sum += i * i + (sum >> 3); }
     __attribute__((noinline)) void finish(const char *how) {
       nvtxRangePushA("ending");
       if (!strcmp(how, "crash")) raise(SIGSEGV);
       if (!strcmp(how, "hang")) printf("%d\n", getpid()), fflush(stdout), sleep(100);
-      if (!strcmp(how, "nap")) nvtxMarkA("early"), usleep(1000000), nvtxMarkA("late");
+      if (!strcmp(how, "nap")) nvtxMarkA("early"), sleep_past_the_window(), nvtxMarkA("late");
+      if (!strncmp(how, "slow", 4)) usleep(400000);
+      if (!strcmp(how, "slow crash")) raise(SIGSEGV);
+      if (!strcmp(how, "slow _exit")) _exit(0);
+      if (!strcmp(how, "slow exec")) execlp("sleep", "sleep", "1", NULL);
       if (!strcmp(how, "fork") && !fork()) step(1), nvtxMarkA("child"), exit(0);
       wait(NULL);
       nvtxRangePop();
@@ -113,13 +125,46 @@ def test_a_signal_to_kernscope_ends_the_program_and_loses_nothing(steps, number)
     assert len(timeline({"path": "again"}).named("ending")) == 1
 
 
+@pytest.mark.parametrize("ending", ["crash", "_exit", "exec"])
+def test_a_childs_calls_under_way_last_until_it_ends(steps, ending):
+    report = api.trace(["sh", "-c", f"{steps} 1 'slow {ending}'; sleep {int(ending != 'exec')}"])
+    (finish,) = (row for row in report.functions if row.name == "finish")
+    assert 400_000 <= finish.total_us < report.duration_us - 500_000 and report.warnings == ()
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_arrives_once_whether_sent_to_kernscope_or_to_its_group(send):
+    script = """
+        import signal
+        numbers = signal.SIGTERM, signal.SIGALRM, signal.SIGUSR1
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        for _ in range(4):
+            print(signal.sigtimedwait(numbers, 60).si_signo if _ else "ready", flush=True)
+    """
+    command = [*COMMAND, "trace", "-q", "--", sys.executable, write("count.py", script)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as ours:
+        assert ours.stdout.readline() == b"ready\n"
+        assert eventually(lambda: any(Path().glob("*/latest/records/*/run.json")))
+        for number in (signal.SIGTERM, signal.SIGALRM, signal.SIGUSR1):
+            send(ours.pid, number)
+            assert int(ours.stdout.readline()) == number
+            time.sleep(0.15)  # for a second one to come, which would be read in the next's place
+    assert ours.returncode == 0
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&- >&-"])
+def test_the_status_is_the_programs_though_the_report_cannot_be_printed(redirection):
+    shell = ["sh", "-c", f'"$@" {redirection}', "sh", *COMMAND, "trace", "--", "sh", "-c", "exit 7"]
+    assert subprocess.run(shell).returncode == 7
+
+
 def test_a_full_buffer_drops_and_counts_slices_and_keeps_the_totals(steps):
     report = api.trace([steps, "90000", "return"], buffer_size=1)
     (records,) = Path(report.path).glob("records/*/*.records")
     assert records.stat().st_size <= 1 << 20
     assert counts(report)["step"] == 90_000
     shown = sum(each.category == "function" for each in timeline({"path": report.path}).slices)
-    assert 0 < shown == 90_002 - report.dropped["function calls"]
+    assert 0 < shown == 90_002 - report.dropped["function_calls"]
     assert any("raise --buffer-size" in warning for warning in report.warnings)
 
 
@@ -129,7 +174,7 @@ def test_a_limit_on_the_size_of_files_does_not_kill_the_program(steps):
 
 
 def test_a_window_clips_what_spans_it_and_leaves_out_the_rest(steps):
-    report = api.trace([steps, "5", "nap"], delay=0.6, duration=0.1)
+    report = api.trace([steps, "5", "nap"], delay=1.5, duration=0.1)
     assert (counts(report), counts(report, "range")) == ({"main": 1, "finish": 1}, {"ending": 1})
     assert {each.end - each.start for each in timeline({"path": report.path}).slices} == {10**8}
     assert "before the window began" in api.trace([steps, "5", "x"], delay=500).summary[-1]
@@ -204,9 +249,22 @@ def test_the_ranks_of_a_launch_agree_on_a_folder_and_other_launches_get_others(m
 def test_under_srun_a_rank_says_that_the_others_are_elsewhere(steps):
     slurm = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": "9"}
     done = kernscope("trace", "-o", "out", "--", steps, 1, "return", **slurm)
-    assert done.stderr.startswith("`kernscope report ") and done.returncode == 0
+    assert done.stderr.startswith("Recording to ") and done.returncode == 0
     assert Path("out/latest/wall_clock-0.txt").exists()
-    assert "has 1 of 2 ranks" in " ".join(api.report("out").warnings)
+    report = api.report("out")
+    assert "has 1 of 2 ranks" in " ".join(report.warnings) and "`-o " in report.summary[-1]
+    kernscope(
+        "trace",
+        "-o",
+        "out",
+        "--",
+        steps,
+        2,
+        "x",
+        **slurm | {"SLURM_PROCID": "1", "SLURM_JOB_ID": "10"},
+    )
+    assert counts(api.report("out"))["step"] == 2
+    assert place({"RANK": "0", "WORLD_SIZE": "1"} | slurm) == (0, 2)
     assert place({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}) is None  # a batch script
 
 
@@ -232,7 +290,7 @@ def test_damaged_records_give_a_report_or_a_clear_error(steps):
 
 
 def test_report_opens_rocprof_sys_files_and_converts_other_timelines():
-    table = next(shared("amd/rocprof-sys").rglob("*wall_clock*.txt"))
+    table = shared("amd/rocprof-sys")
     done = kernscope("report", table)
     assert done.returncode == 0 and done.stdout.startswith("The top function is "), done.stderr
     trace = Path(__file__).with_name("fixtures") / "h100_graph_eager.json.gz"

@@ -11,6 +11,7 @@ from support import FIXTURES, write
 from traced import ENV, timeline
 
 import kernscope
+from kernscope.formats import documents
 
 # The driver starts the tracer at the program's first CUDA call. A launch takes 5 µs.
 PROGRAM = """
@@ -106,8 +107,21 @@ def test_a_program_that_holds_cupti_costs_only_the_gpus_track(traced, code, kept
 
 def test_lost_and_unfinished_work_is_counted(traced):
     report = traced("start(); launch(); gpu.fake_drop(); gpu.fake_kernel(b'k', ns(0), ns(0))")
-    assert report.dropped == {"GPU events": 1} and kernels(report) == 1
+    assert report.dropped == {"gpu_work": 1} and kernels(report) == 1
     assert report.warnings[0].startswith("1 kernels or copies had not finished")
+    with pytest.raises(kernscope.UsageError, match="lost 1 GPU events"):
+        kernscope.diff(report, report.path, fail_above=0.05)
+    assert any("dropped" in each for each in kernscope.diff(report, report).warnings)
+
+
+def test_processes_that_use_one_gpu_in_turn_are_one_rank_and_one_device(traced):
+    code = "start(); gpu.fake_device(); launch()"
+    child = f"os.spawnl(os.P_WAIT, sys.executable, sys.executable, *sys.argv[:2], '{code}')"
+    report = traced(f"{child}; {child}")
+    assert (len(report.processes), kernels(report), report.warnings) == (2, 2, ())
+    assert (len(report.device.ranks), len(report.device.devices)) == (1, 1)
+    saved = write("saved.json", documents.encode(documents.of_record("trace", report)).decode())
+    assert kernscope.diff(saved, report, fail_above=0.05).passed
 
 
 def test_a_missing_cupti_is_said_with_the_remedy(traced, monkeypatch):
@@ -123,7 +137,11 @@ def test_the_solver_on_two_ranks_of_an_h100():
             Path(member.name).parent.mkdir(parents=True, exist_ok=True)
             Path(member.name).write_bytes(archive.extractfile(member).read())
     report = kernscope.report(".", perfetto="all.proto", split_by=["relax"])
-    assert report.warnings == () and report.device.devices[0].name == "NVIDIA H100 80GB HBM3"
+    assert [warning[:25] for warning in report.warnings] == [
+        "too small or not safe to ",
+        "several ranks share a GPU",
+    ]
+    assert report.device.devices[0].name == "NVIDIA H100 80GB HBM3"
     assert {row.short_name: row.calls for row in report.device.kernels} == {
         "relax_kernel": 20 + 3 * 20,
         "change_kernel": 2 * 20,

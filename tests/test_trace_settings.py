@@ -222,7 +222,7 @@ def test_a_damaged_file_is_an_error(text):
 )
 def test_values_from_flags_are_checked(field, value):
     assert checked(USUAL) == USUAL
-    with pytest.raises(UsageError, match=f"^{field} is "):
+    with pytest.raises(UsageError, match=rf"^--{field.partition('_')[0]}\S* is "):
         checked(replace(USUAL, **{field: value}))
 
 
@@ -330,6 +330,8 @@ def test_a_generated_file_keeps_what_was_set_and_replaces_another_only_by_force(
         ("settings -G a.json", "a.cfg"),
         ("settings -G .", "cannot write"),
         ("metrics -G a.cfg", "for settings"),
+        ("metrics --brief", "for settings"),
+        ("metrics --config a.cfg", "for settings"),
     ],
 )
 def test_misplaced_flags_are_refused(line, said, capsys):

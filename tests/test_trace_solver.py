@@ -83,8 +83,8 @@ def test_a_function_has_the_share_that_the_solver_measured(run):
     timed = {row.name: row.total_us for row in alone.functions}
     sampled = {row.name: row.total_us for row in alone.stacks.functions + alone.stacks.callers}
     assert timed["relax"] / timed["solve"] == pytest.approx(wall / all_wall, abs=0.05)
-    if not any("had to share a core" in each for each in alone.warnings):
-        assert sampled["relax"] / sampled["solve"] == pytest.approx(cpu / all_cpu, abs=0.05)
+    margin = 0.3 if any("had to share a core" in each for each in alone.warnings) else 0.05
+    assert sampled["relax"] / sampled["solve"] == pytest.approx(cpu / all_cpu, abs=margin)
 
 
 def test_the_merged_trace_parses_with_every_slice_closed(run):

@@ -225,7 +225,7 @@ def test_the_mean_is_that_of_every_nanosecond(steps):
         written(Path(folder), list(zip(times, values, strict=False)), times[-1])
         found = summary(series.read(Path(folder)))
     each = [value for value in np.repeat(values, lengths) if not math.isnan(value)]
-    figures = [(t.mean, t.least, t.most, t.seconds * 1e9) for t in found]
+    figures = [(t.mean, t.least, t.most, t.duration_us * 1e3) for t in found]
     assert figures == [
         pytest.approx((np.mean(each), min(each), max(each), len(each))) for _ in each[:1]
     ]

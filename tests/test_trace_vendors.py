@@ -69,7 +69,7 @@ def table(path):
 
 def run(command=("true",), preload=None, **settings):
     wrapped = vendors.wrap(command, FOLDER, TraceSettings(**settings))
-    env = os.environ | wrapped.variables | ({"LD_PRELOAD": preload} if preload else {})
+    env = os.environ | ({"LD_PRELOAD": preload} if preload else {})
     done = subprocess.run(wrapped.command, env=env, input="in", capture_output=True, text=True)
     return done, wrapped.warnings
 
@@ -164,7 +164,7 @@ def test_the_five_counters_from_raw_ones_in_one_pass(gemm):
     )
     waves = summary({"host": found.series})[1]
     total = sum(float(row["SQ_WAVES"]) for row in gemm)
-    assert waves.mean * waves.seconds == pytest.approx(total, rel=1e-3)
+    assert waves.mean * waves.duration_us / 1e6 == pytest.approx(total, rel=1e-3)
 
 
 def test_a_listed_name_is_rocprofv3s_own_and_an_empty_ratio_is_absent(gemm, monkeypatch):
@@ -180,7 +180,11 @@ def test_a_listed_name_is_rocprofv3s_own_and_an_empty_ratio_is_absent(gemm, monk
     assert asked == ["VALUBusy", "TCC_HIT_sum", "TCC_MISS_sum"]
     found = of_vendor(FOLDER, 0)
     busy, hits = summary({"host": found.series})
-    assert (busy.mean, hits.least, hits.most) == (12.5, 25, 25) and hits.seconds < busy.seconds
+    assert (busy.mean, hits.least, hits.most) == (
+        12.5,
+        25,
+        25,
+    ) and hits.duration_us < busy.duration_us
     assert [counts(timeline) for timeline in found.timelines.values()] == [{}]
 
 

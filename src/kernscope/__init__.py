@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from kernscope.model.call_tree import CallRow, FunctionTime
     from kernscope.model.device import Device, DoctorResult, Tool
     from kernscope.model.diff import Change, DiffResult, MetricChange, ServingChange
-    from kernscope.model.functions import FunctionList, ProgramFunction
+    from kernscope.model.functions import InstrumentResult, ProgramFunction
     from kernscope.model.gap_analysis import EventTotal, GapAnalysis
     from kernscope.model.kernel_source import KernelSource
     from kernscope.model.listing import (
@@ -56,7 +56,7 @@ if TYPE_CHECKING:
         SettingInfo,
         TraceCounter,
     )
-    from kernscope.model.mpi import HostClock, MpiCall, MpiRank, MpiReport, Traffic
+    from kernscope.model.mpi import HostClock, MpiCall, MpiRank, MpiReport, MpiTraffic
     from kernscope.model.profile import (
         Diagnosis,
         Durations,
@@ -98,7 +98,7 @@ if TYPE_CHECKING:
         TraceReport,
         TraceStage,
     )
-    from kernscope.model.tracks import Track
+    from kernscope.model.tracks import DeviceTrack
     from kernscope.model.work import Peaks
 
 __all__ = [
@@ -115,6 +115,7 @@ __all__ = [
     "CounterInfo",
     "Device",
     "DeviceRow",
+    "DeviceTrack",
     "Diagnosis",
     "DiffResult",
     "DoctorResult",
@@ -122,13 +123,13 @@ __all__ = [
     "EventTotal",
     "Finding",
     "Formula",
-    "FunctionList",
     "FunctionTime",
     "GapAnalysis",
     "GapRow",
     "Gpu",
     "GpuMonitor",
     "HostClock",
+    "InstrumentResult",
     "Interrupted",
     "KernelProfile",
     "KernelResult",
@@ -151,6 +152,7 @@ __all__ = [
     "MpiCall",
     "MpiRank",
     "MpiReport",
+    "MpiTraffic",
     "OpCase",
     "OpResult",
     "OperatorRow",
@@ -183,8 +185,6 @@ __all__ = [
     "TraceCounter",
     "TraceReport",
     "TraceStage",
-    "Track",
-    "Traffic",
     "UsageError",
     "__version__",
     "analyze",

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernscope.api import kernel_counters, naming, options, reproduce
-from kernscope.api.options import CommandLike, PathLike
+from kernscope.api.arguments import PathLike
+from kernscope.api.options import CommandLike
 from kernscope.formats import documents, magpie_report
 from kernscope.formats.junit import junit_xml
 from kernscope.judge import jobs, prepare

@@ -7,9 +7,10 @@ from msgspec import structs
 
 from kernscope.analysis import ranking
 from kernscope.api import kernel_counters, naming, options, reproduce
+from kernscope.api.arguments import PathLike
 from kernscope.api.diff import fraction
 from kernscope.api.naming import KernelLike
-from kernscope.api.options import CommandLike, PathLike
+from kernscope.api.options import CommandLike
 from kernscope.formats import documents, magpie_report
 from kernscope.formats.junit import junit_xml
 from kernscope.judge import jobs, prepare

@@ -13,8 +13,8 @@ from msgspec import structs
 
 from kernscope.analysis import suite
 from kernscope.api import naming, options, reproduce
+from kernscope.api.arguments import PathLike
 from kernscope.api.compare import run_comparison
-from kernscope.api.options import PathLike
 from kernscope.formats import documents, suite_folder
 from kernscope.formats.junit import suite_junit_xml
 from kernscope.formats.suite_folder import Done, Progress

@@ -63,8 +63,9 @@ def diff(
             "give two results or two traces"
         )
     else:
-        reports = _report(a, shapes_from), _report(b, shapes_from)
-        result = _of_reports(*reports, fail_above, allow_different)
+        strict = fail_above is not None and not allow_different
+        first, second = (_comparable(_report(side, shapes_from), strict) for side in (a, b))
+        result = _of_reports(first, second, fail_above, allow_different)
     unused = shapes_from and not (isinstance(a, Path) or isinstance(b, Path))
     idle = ("--shapes-from has no effect, since no trace was read",) if unused else ()
     return structs.replace(result, summary=summary_of(result), warnings=result.warnings + idle)
@@ -95,9 +96,7 @@ def _of_reports(
 
 
 def _stored(given: object, name: str) -> stored_results.Stored | Path:
-    if isinstance(given, ProgramReport):
-        return _comparable(given)
-    if isinstance(given, _Report | BenchmarkResult):
+    if isinstance(given, _Report | ProgramReport | BenchmarkResult):
         return given
     if not isinstance(given, str | os.PathLike):
         raise UsageError(
@@ -119,22 +118,31 @@ def _name(given: _Side) -> str | os.PathLike[str]:
     return given.path or "the profile" if isinstance(given, _Report | ProgramReport) else given
 
 
-def _report(found: _Report | Path, shapes_from: str | os.PathLike[str] | None) -> _Report:
+def _report(
+    found: _Report | ProgramReport | Path, shapes_from: str | os.PathLike[str] | None
+) -> _Report | ProgramReport:
     if not isinstance(found, Path):
         return found
     from kernscope.api.report import report  # results and saved reports need no trace reader
 
-    return _comparable(report(found, shapes_from=shapes_from))
+    return report(found, shapes_from=shapes_from)
 
 
-def _comparable(report: _Report | ProgramReport) -> _Report:
+def _comparable(report: _Report | ProgramReport, strict: bool) -> _Report:
     if not isinstance(report, ProgramReport):
         return report
     if report.device is None:
         raise UsageError(
             f"{report.path} has no GPU work, which is what is compared; see each with `report`"
         )
-    return report.device
+    lost = [f"lost {count:,} GPU events"] if (count := report.dropped.get("gpu_work")) else []
+    lost += ["did not end with status 0"] * (report.exit_status != 0)
+    if lost and strict:
+        raise UsageError(
+            f"{report.path} {lost[0]}, so its work is not whole and cannot be gated; "
+            "trace it again, or pass --allow-different"
+        )
+    return structs.replace(report.device, warnings=report.warnings)
 
 
 def _refuse(differences: list[str], allowed: bool) -> None:

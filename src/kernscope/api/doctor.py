@@ -1,6 +1,5 @@
 """`kernscope.doctor`."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from kernscope.collect import cupti
@@ -14,11 +13,11 @@ def doctor(*, build: bool = False) -> DoctorResult:
     `build` also compiles the native collectors now, in place of on first use.
     """
     found = (*devices.accelerators(), devices.cpu())
-    built = tuple(str(library()) for library in _libraries()) if build else ()
+    built = tuple(map(str, _built())) if build else ()
     return DoctorResult(devices=found, tools=tuple(tools.survey(found)), built=built)
 
 
-def _libraries() -> list[Callable[[], Path]]:
+def _built() -> list[Path]:
     from kernscope.collect.tracing import supervisor
 
-    return [cupti.build, cupti.build_for_counters, *supervisor.LIBRARIES.values()]
+    return [cupti.build(), cupti.build_for_counters(), *supervisor.build()]

@@ -7,7 +7,7 @@ from kernscope.api.arguments import PathLike, several
 from kernscope.api.trace import settings_of, traced
 from kernscope.collect.tracing import functions
 from kernscope.model.errors import UsageError
-from kernscope.model.functions import FunctionChoice, FunctionList
+from kernscope.model.functions import FunctionChoice, InstrumentResult
 from kernscope.model.program import ProgramReport
 from kernscope.process import programs
 
@@ -32,7 +32,7 @@ def instrument(
     buffer_size: float | None = None,
     output_dir: PathLike | None = None,
     config: PathLike | None = None,
-) -> ProgramReport | FunctionList:
+) -> ProgramReport | InstrumentResult:
     """Trace a compiled program with the calls of its own functions, which need no rebuild.
 
     The patterns are regular expressions. `include` adds to the default choice, `restrict` replaces

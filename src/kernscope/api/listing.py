@@ -1,6 +1,6 @@
 """`kernscope.listing`, which is `kernscope list`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +21,6 @@ def listing(
     *,
     category: str | None = None,
     arch: str | None = None,
-    categories: Sequence[str] = (),
     everything: bool = False,
     config: str | Path | None = None,
     generate: str | Path | None = None,
@@ -32,9 +31,9 @@ def listing(
     `category` narrows metrics and counters. `arch` is an architecture, a vendor or a device's name;
     with it, the metrics include that vendor's own.
 
-    The rest are for settings. `categories` narrows them, `everything` adds the counters that
-    `trace` knows on any vendor, and `config` replaces the usual files. `generate` is a file to
-    write them to, which replaces another only with `force`.
+    The rest are for settings, whose `category` may be several, with commas. `everything` adds the
+    counters that `trace` knows on any vendor, and `config` replaces the usual files. `generate` is
+    a file to write them to, which replaces another only with `force`.
     """
     if what not in _LISTS:
         raise UsageError(f"there is no list of '{what}'; {suggest(what, _LISTS)}")
@@ -43,16 +42,15 @@ def listing(
     if what == "settings":
         if arch is not None:
             raise UsageError("--arch: the settings are the same on every device; leave it out")
-        named = [categories] if isinstance(categories, str) else categories
         return list_settings(
-            " ".join([*named, category or ""]).replace(",", " ").split(),
+            (category or "").replace(",", " ").split(),
             everything=everything,
             config=None if config is None else Path(config).expanduser(),
             generate=None if generate is None else Path(generate).expanduser(),
             force=force,
         )
-    if categories or everything or generate is not None:
-        raise UsageError(f"--categories, --all and -G are for settings, and not {what}")
+    if everything or generate is not None or config is not None:
+        raise UsageError(f"--all, --config and -G are for settings, and not {what}")
     if category is not None and what in ("profiles", "devices"):
         raise UsageError(f"--category is for metrics and counters, and not {what}; leave it out")
     if what == "profiles":

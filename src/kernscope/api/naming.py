@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernscope.api.options import CommandLike, PathLike
+from kernscope.api.arguments import PathLike
+from kernscope.api.options import CommandLike
 from kernscope.model.errors import UsageError
 from kernscope.model.inputs import Inputs, MadeInputs, SavedInputs
 from kernscope.model.kernels import KernelSpec, Target, Written, WrittenCommand, parse_kernel_type

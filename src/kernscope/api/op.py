@@ -10,7 +10,7 @@ from msgspec import structs
 
 from kernscope.analysis import ranking
 from kernscope.api import options, reproduce
-from kernscope.api.options import PathLike
+from kernscope.api.arguments import PathLike
 from kernscope.formats import documents, op_arguments
 from kernscope.formats.op_report import api_path, op_report
 from kernscope.judge import prepare

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernscope.api.arguments import PathLike as PathLike
+from kernscope.api.arguments import PathLike
 from kernscope.formats.magpie_config import read_config
 from kernscope.model.config import Config
 from kernscope.model.errors import UsageError, suggest

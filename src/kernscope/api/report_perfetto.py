@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from kernscope.api.arguments import check_rank
 from kernscope.formats.traces.discovery import discover
 from kernscope.formats.traces.needs import EVERYTHING
 from kernscope.formats.traces.reading import Reading
@@ -48,8 +49,7 @@ def convert(
             f"--perfetto: {empty[0]}; name a torch trace, a kernel trace from rocprofv3, "
             "or Ascend's trace_view.json or kernel_details.csv"
         )
-    if not timelines:
-        raise UsageError(f"--rank: there is no rank {rank}; use one of {str(sorted(ranks))[1:-1]}")
+    check_rank(rank, ranks)
     timelines.sort(key=lambda each: (each.rank is None, each.rank))
     spans = [
         (int(each.events.start.min()) + each.base_ns, int(each.events.end.max()) + each.base_ns)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from msgspec import structs
 
+from kernscope.analysis.tracing import devices, series, stacks, trees
 from kernscope.analysis.tracing import run as runs
-from kernscope.analysis.tracing import series, stacks, trees
 from kernscope.analysis.tracing.mpi import MpiAnalysis
 from kernscope.analysis.tracing.run import Run
 from kernscope.api import trace_files
+from kernscope.api.arguments import check_rank
 from kernscope.formats.tracing import run_folder, wall_clock
 from kernscope.formats.tracing.run_folder import Manifest
 from kernscope.model.errors import UsageError
@@ -48,7 +49,7 @@ def of_records(
         run.warnings.extend(_missing(manifests))
     else:
         ranks = {each.rank for each in manifests} | {each.process.rank for each in run.traced}
-        _check_rank(rank, ranks)
+        check_rank(rank, ranks)
         run.traced[:] = [each for each in run.traced if each.process.rank == rank]
     analysis = trace_files.analyzed(run.traced)
     result = of_run(records.parent, run, analysis, patterns, peaks)
@@ -59,6 +60,9 @@ def of_records(
     if folder:
         written += trace_files.write_merged(run, folder, analysis)
         written += trace_files.write_each(run, folder)
+    elif not (perfetto or run_folder.is_finished(records)):
+        said = f"Not all of its files were written; `-o {records.parent}` makes them."
+        result = structs.replace(result, summary=(*result.summary, said))
     return structs.replace(result, files=tuple(map(str, written)))
 
 
@@ -70,7 +74,7 @@ def of_run(
     peaks: Peaks | None = None,
 ) -> ProgramReport:
     processes = [each.process for each in run.traced]
-    tree = [row for process in processes for row in trees.grafted(process)]
+    tree = [row for each in run.traced for row in each.tree]
     sampled = [each.samples for each in run.traced if each.samples]
     device = _device(path, run, patterns, peaks)
     statuses = [each.status for each in run.manifests]
@@ -112,7 +116,7 @@ def of_run(
 def of_wall_clocks(path: Path, found: Sequence[Path], rank: int | None) -> ProgramReport:
     rows = [row for file in found for row in wall_clock.read(file)]
     if rank is not None:
-        _check_rank(rank, {row.rank for row in rows})
+        check_rank(rank, {row.rank for row in rows})
         rows = [row for row in rows if row.rank == rank]
     functions = tuple(trees.summary(rows, sys.maxsize))
     result = ProgramReport(path=str(path), summary=(), functions=functions, tree=tuple(rows))
@@ -127,21 +131,16 @@ def exit_status(manifest: Manifest) -> int | None:
 def _device(
     path: Path, run: Run, patterns: Sequence[str] | None, peaks: Peaks | None
 ) -> TraceReport | None:
-    timelines = [each.process.timeline for each in run.traced if each.process.timeline.on_device]
+    processes = [(each.process, each.gpus) for each in run.traced]
+    timelines = devices.by_rank(processes)
     if not timelines:
         if patterns is not None:
             raise UsageError(f"--split-by splits a GPU's time, and {path} has none; leave it out")
         return None
     from kernscope.api import report_trace  # a program without a GPU needs no cost models
 
-    return report_trace.of_timelines(path, timelines, patterns, peaks)
-
-
-def _check_rank(rank: int, ranks: set[int | None]) -> None:
-    if rank not in ranks:
-        known = sorted(each for each in ranks if each is not None)
-        remedy = f"use one of {str(known)[1:-1]}" if known else "leave it out"
-        raise UsageError(f"--rank: there is no rank {rank}; {remedy}")
+    result = report_trace.of_timelines(path, timelines, patterns, peaks)
+    return structs.replace(result, warnings=(*result.warnings, *devices.sharing(processes)))
 
 
 def _missing(manifests: Sequence[Manifest]) -> Iterator[str]:
@@ -160,7 +159,7 @@ def _endings(manifests: Sequence[Manifest]) -> Iterator[str]:
         who += f" (and {len(own) - 1:,} more)" * (len(own) > 1)
         if status is None:
             ran = text.duration((own[0].end - own[0].start) / 1e3)
-            how = f"is still running, or was killed with kernscope, after {ran} or more"
+            how = f"was killed together with kernscope after {ran} or more, or is still running"
         else:
             how = children.describe_exit(status, 0)
         cut = "; calls under way end there, and the last GPU events may be missing"
@@ -169,9 +168,10 @@ def _endings(manifests: Sequence[Manifest]) -> Iterator[str]:
 
 def _drops(run: Run) -> Iterator[str]:
     if run.dropped:
-        counts = ", ".join(f"{count:,} {what}" for what, count in run.dropped.items())
+        counts = ", ".join(f"{what} {count:,}" for what, count in run.dropped.items())
         megabytes = run.manifests[0].settings.buffer_bytes / 2**20
         yield (
-            f"dropped for lack of room: {counts}; raise --buffer-size (now {megabytes:g} MiB a "
-            "process), check the disk's free space, or choose a window with --delay and --duration"
+            f"events were dropped for lack of room ({counts}); raise --buffer-size (now "
+            f"{megabytes:g} MiB a process), check the disk's free space, or choose a window with "
+            "--delay and --duration"
         )

@@ -13,6 +13,7 @@ from kernscope.analysis.traces.graphs import Lender
 from kernscope.analysis.traces.launches import launches_of
 from kernscope.analysis.traces.survey import Survey
 from kernscope.api import report_counters, report_perfetto
+from kernscope.api.arguments import check_rank
 from kernscope.formats import stage_csv, table_files
 from kernscope.formats.counters.opening import Located
 from kernscope.formats.traces.discovery import Found, discover
@@ -64,7 +65,8 @@ def report(
             survey.add(structs.replace(timeline, rank=rank))
         del timeline
     result = survey.report(os.fspath(path))
-    _check(result, rank, seen, patterns or ())
+    check_rank(rank, [row.rank for row in result.ranks] or set(seen) - {rank})
+    _check(result, patterns or ())
     warnings = [*reading.errors, *reading.warnings, *result.warnings]
     warnings += _unshaped(result) if shapes_from else []
     warnings += report_perfetto.convert(path, perfetto, rank=rank) if perfetto else []
@@ -90,7 +92,7 @@ def of_timelines(
     for timeline in timelines:
         survey.add(timeline)
     result = survey.report(os.fspath(path))
-    _check(result, None, [], patterns or ())
+    _check(result, patterns or ())
     return structs.replace(result, summary=summary_of(result))
 
 
@@ -128,10 +130,7 @@ def _unshaped(result: TraceReport) -> list[str]:
     return [f"--shapes-from gave no shapes: {why}"]
 
 
-def _check(result: TraceReport, rank: int | None, seen: list[int], patterns: Sequence[str]) -> None:
-    if not result.ranks:
-        ranks = sorted(set(seen))
-        raise UsageError(f"--rank: there is no rank {rank}; use one of {str(ranks)[1:-1]}")
+def _check(result: TraceReport, patterns: Sequence[str]) -> None:
     if not (result.operators or result.kernels or result.warnings or result.annotations):
         raise UsageError(f"{result.path} has no kernels, copies or operators; nothing was recorded")
     for pattern in patterns:

@@ -1,5 +1,6 @@
 """`kernscope.trace`."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -20,6 +21,9 @@ from kernscope.model.program import ProgramReport
 from kernscope.model.trace_settings import TraceSettings
 from kernscope.process import launchers, programs
 
+_log = logging.getLogger(__name__)
+
+_MERGING_SECONDS = 3
 # More is not merged inside the job, whose other ranks would wait, and whose memory may not do.
 _MOST_MERGED_BYTES = 1 << 30
 
@@ -92,6 +96,8 @@ def traced(
     place, start_ns = launchers.place(), time.time_ns()
     rank, size = place or (None, 1)
     parent = placeholders.expand(settings.output_path, argv, rank, size, settings, start_ns)
+    if place and (own := placeholders.differing(settings.output_path)):
+        _log.warning("%s in the output path may give each rank a folder of its own", own[0])
     stamp = time.strftime(settings.time_format) if settings.time_output else None
     records = meeting.records_folder(Path(parent).expanduser().absolute(), stamp, place)
     manifest = supervisor.record(argv, records, settings, place, plan, warnings)
@@ -108,18 +114,28 @@ def _finish(records: Path, manifest: Manifest, place: launchers.Place | None) ->
     """Each rank writes its own files, and the last to do so the merged ones."""
     folder, run = records.parent, runs.read(records, [manifest])
     written = trace_files.write_each(run, folder)
-    if place and place.size > 1:
+    if place:
         is_last = meeting.is_last(records, place)
         size = sum(path.stat().st_size for path in records.glob("*/*.records")) if is_last else 0
         if not is_last or size > _MOST_MERGED_BYTES:
             result = report_program.of_run(folder, run, trace_files.analyzed(run.traced))
-            said = f"`kernscope report {folder}` shows all the ranks that were traced there."
-            alone = is_last or (place.rank == 0 and len(list(records.glob("rank-*"))) < place.size)
-            return structs.replace(
-                result, partial=True, summary=(said,) * alone, files=tuple(map(str, written))
-            )
+            if is_last:
+                _log.warning(
+                    "the records are large; `kernscope report %s -o %s` merges them", folder, folder
+                )
+            elif manifest.status:
+                _wait_for_merge(records)
+            return structs.replace(result, partial=True, files=tuple(map(str, written)))
         run = runs.read(records, run_folder.read(records)[0])
     analysis = trace_files.analyzed(run.traced)
     written[:0] = trace_files.write_merged(run, folder, analysis)
     result = report_program.of_run(folder, run, analysis)
+    run_folder.finish(records)
     return structs.replace(result, files=tuple(map(str, written)))
+
+
+def _wait_for_merge(records: Path) -> None:
+    """The launcher kills the other ranks when one ends with a failure."""
+    deadline = time.monotonic() + _MERGING_SECONDS
+    while not run_folder.is_finished(records) and time.monotonic() < deadline:
+        time.sleep(0.05)

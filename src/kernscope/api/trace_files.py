@@ -10,8 +10,9 @@ from msgspec import structs
 from kernscope.analysis.tracing import mpi, stacks, trees
 from kernscope.analysis.tracing.mpi import MpiAnalysis
 from kernscope.analysis.tracing.run import Run, Traced
-from kernscope.formats.tracing import folded, perfetto, placeholders, wall_clock
+from kernscope.formats.tracing import folded, perfetto, wall_clock
 from kernscope.formats.tracing.run_folder import Manifest
+from kernscope.model.call_tree import CallRow
 from kernscope.model.recording import Pane
 from kernscope.model.timeline import Kind, Timeline
 from kernscope.process import files
@@ -101,7 +102,9 @@ def _write_views(
 
 def _write_trees(traced: Traced, named: Callable[[str], Path]) -> Iterator[Path]:
     process = traced.process
-    found = {("wall_clock.txt", wall_clock.TITLE): trees.grafted(process)}
+    found: dict[tuple[str, str], Sequence[CallRow]] = {
+        ("wall_clock.txt", wall_clock.TITLE): traced.tree
+    }
     if (process.timeline.events.kind <= Kind.CALL).any():
         found["roctracer.txt", wall_clock.GPU_TITLE] = trees.gpu_tree(process)
     if traced.samples:
@@ -118,15 +121,7 @@ def _write(path: Path, text: str) -> Path:
 
 
 def _path(folder: Path, manifest: Manifest, rank: int | None, label: int | str, name: str) -> Path:
-    settings = manifest.settings
-    prefix = placeholders.expand(
-        settings.output_prefix,
-        manifest.command,
-        rank,
-        manifest.world_size or 1,
-        settings,
-        manifest.start_ns,
-    )
+    settings, prefix = manifest.settings, manifest.prefix
     stem, _, suffix = name.partition(".")
     bare = not settings.use_pid and label == manifest.pid and rank is None
     return folder / f"{prefix.lstrip('/')}{stem}{f'-{label}' * (not bare)}.{suffix}"

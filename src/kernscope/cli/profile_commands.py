@@ -7,6 +7,7 @@ from argparse import Namespace
 import kernscope
 from kernscope.cli.calling import call, show, warn
 from kernscope.formats import documents
+from kernscope.model.errors import UsageError
 from kernscope.model.profile import ProfileResult
 from kernscope.model.settings import NOTICE
 from kernscope.present import profile
@@ -21,6 +22,10 @@ def run(arguments: Namespace) -> int:
     from kernscope.present.listing import show_listing, show_settings
 
     if arguments.command == "list":
+        if arguments.what == "settings":
+            arguments.category = ",".join([*arguments.categories, arguments.category or ""])
+        elif arguments.categories or arguments.brief or arguments.description:
+            raise UsageError("--categories, --brief and --description are for settings alone")
         result = call(kernscope.listing, arguments, arguments.what)
         full = bool(arguments.arch or arguments.category)
     else:

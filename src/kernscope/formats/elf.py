@@ -43,14 +43,13 @@ _SORTED_INDEX = b"\x01\x1b\x03\x3b"
 
 
 class Segment(NamedTuple):
-    """`size` bytes of the file, from `offset`, are loaded at `address`. Zeros fill `memory`."""
+    """`size` bytes of the file, from `offset`, are loaded at `address`."""
 
     kind: int
     flags: int
     offset: int
     address: int
     size: int
-    memory: int
 
     @property
     def executable(self) -> bool:
@@ -136,7 +135,7 @@ class Elf:
         self.entry: int = entry
         self.position_independent: bool = kind == _POSITION_INDEPENDENT
         table = self._bytes(segments_at, header[8] * _SEGMENT.size)
-        every = [Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
+        every = [Segment(*fields[:5]) for fields in _SEGMENT.iter_unpack(table)]
         self.segments = [segment for segment in every if segment.kind == _LOAD]
         self._others = [segment for segment in every if segment.kind != _LOAD]
         table = self._bytes(sections_at, header[9] * _SECTION.size)

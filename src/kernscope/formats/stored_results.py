@@ -18,6 +18,7 @@ from kernscope.model.benchmark import REPORT as BENCHMARK_REPORT
 from kernscope.model.errors import UsageError
 from kernscope.model.inputs import TensorSpec
 from kernscope.model.profile import ProfileResult
+from kernscope.model.program import ProgramReport
 from kernscope.model.results import RunInfo, Timing, Verdict
 from kernscope.model.suite import SuiteResult
 from kernscope.model.trace_report import TraceReport
@@ -108,7 +109,7 @@ class _Op(Struct):
     cases: list[_OpCase]
 
 
-Stored = StoredRun | TraceReport | ProfileResult | BenchmarkResult
+Stored = StoredRun | TraceReport | ProfileResult | BenchmarkResult | ProgramReport
 
 
 def read(path: Path) -> Stored | None:
@@ -250,6 +251,7 @@ _READERS: dict[str, Callable[[Path, bytes], Stored]] = {
     "op": _op,
     "suite": _suite,
     "report": lambda file, text: _decode(file, text, TraceReport),
+    "trace": lambda file, text: _decode(file, text, ProgramReport),
     "benchmark": lambda file, text: structs.replace(
         _decode(file, text, BenchmarkResult), workspace_dir=str(file.parent)
     ),

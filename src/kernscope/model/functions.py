@@ -32,7 +32,7 @@ class ProgramFunction(Struct, frozen=True, kw_only=True):
     library: str | None = None
 
 
-class FunctionList(Struct, frozen=True, kw_only=True):
+class InstrumentResult(Struct, frozen=True, kw_only=True):
     """Every function of an executable, in order of address, and then those of chosen libraries."""
 
     executable: str

@@ -102,7 +102,7 @@ class MpiCall(Struct, frozen=True, kw_only=True):
     bytes: int | None
 
 
-class Traffic(Struct, frozen=True, kw_only=True):
+class MpiTraffic(Struct, frozen=True, kw_only=True):
     """What one rank sent another, without collectives."""
 
     source: int
@@ -132,7 +132,7 @@ class MpiReport(Struct, frozen=True, kw_only=True):
     imbalance: float | None
     stragglers: list[int]
     calls: list[MpiCall]
-    traffic: list[Traffic]
+    traffic: list[MpiTraffic]
     matched_messages: int
     matched_collectives: int
     clocks: list[HostClock]

@@ -6,7 +6,7 @@ from kernscope.model.call_tree import CallRow, FunctionTime
 from kernscope.model.mpi import MpiReport
 from kernscope.model.samples import StackReport
 from kernscope.model.trace_report import TraceReport
-from kernscope.model.tracks import Track
+from kernscope.model.tracks import DeviceTrack
 
 
 class ProcessRow(Struct, frozen=True, kw_only=True):
@@ -44,7 +44,7 @@ class ProgramReport(Struct, frozen=True, kw_only=True):
     stacks: StackReport | None = None
     mpi: MpiReport | None = None
     device: TraceReport | None = None
-    tracks: tuple[Track, ...] = ()
+    tracks: tuple[DeviceTrack, ...] = ()
     dropped: dict[str, int] = {}
     warnings: tuple[str, ...] = ()
     files: tuple[str, ...] = ()

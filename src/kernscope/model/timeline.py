@@ -154,6 +154,11 @@ class Timeline(Struct, frozen=True, kw_only=True):
     def device_rows(self) -> Ints:
         return np.flatnonzero(self.events.kind <= Kind.COLLECTIVE)
 
+    def launch_calls(self, work: Ints) -> Ints:
+        """The row of the call that launched each of those rows, or NONE."""
+        link, calls = self.events.link, self.rows(Kind.CALL)
+        return looked_up(link[work], link[calls], calls)
+
     def name_of(self, row: int) -> str:
         return self.names[int(self.events.name[row])]
 
@@ -168,3 +173,16 @@ def looked_up(wanted: Ints, ids: Ints, values: Ints, missing: int = NONE) -> Int
     order = np.argsort(ids, kind="stable")
     found = order[np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1)]
     return np.where((ids[found] == wanted) & (wanted > 0), values[found], missing)
+
+
+def distinct(*columns: Ints | Mask) -> tuple[Ints, Ints]:
+    """The first position of each distinct row of the columns, and each row's index among those."""
+    order = np.lexsort(columns[::-1])
+    new = np.zeros(len(order), bool)
+    new[:1] = True
+    for column in columns:
+        ordered = column[order]
+        new[1:] |= ordered[1:] != ordered[:-1]
+    index = np.empty(len(order), np.int64)
+    index[order] = np.cumsum(new) - 1
+    return order[new], index

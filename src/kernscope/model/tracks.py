@@ -5,10 +5,10 @@ from msgspec import Struct
 from kernscope.model.device import DeviceKind
 
 
-class Track(Struct, frozen=True, kw_only=True):
+class DeviceTrack(Struct, frozen=True, kw_only=True):
     """One figure of one device. `mean` weighs each value by how long it held.
 
-    `seconds` is how long the figure had a value at all, which is the time that `mean` is over.
+    `duration_us` is how long the figure had a value at all, which is the time that `mean` is over.
     """
 
     device: str
@@ -17,7 +17,7 @@ class Track(Struct, frozen=True, kw_only=True):
     mean: float
     least: float
     most: float
-    seconds: float
+    duration_us: float
 
 
 def device_label(kind: DeviceKind, index: int) -> str:

@@ -23,22 +23,20 @@ _NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]| \[clone [^\]]*\]|(?
 _TOKEN = re.compile(r"\boperator(?:\(\)|[-<>=]+ ?)|.", re.DOTALL)
 
 
-def show_functions(
-    console: Console, rows: Sequence[FunctionTime], title: str = "Functions"
-) -> None:
+def show_functions(console: Console, rows: Sequence[FunctionTime]) -> None:
     """`rows` are from `trees.summary`."""
-    _functions(console, f"{title}, by self time", [row for row in rows if row.kind != "gpu_work"])
+    _functions(console, "Calls, by self time", [row for row in rows if row.kind != "gpu_work"])
     _functions(console, "GPU work", [row for row in rows if row.kind == "gpu_work"])
 
 
-def show_tree(console: Console, rows: Sequence[CallRow], title: str = "Call tree") -> None:
+def show_tree(console: Console, rows: Sequence[CallRow]) -> None:
     """`rows` are from `trees.pruned`. A flat profile has no tree to show."""
     if not any(row.depth for row in rows):
         return
     names = _names(rows)
     section(
         console,
-        title,
+        "Call tree",
         ["Name", "Kind"],
         ["Samples" if _are_samples(rows) else "Calls", "Total", "Self", "Mean"],
         (

@@ -2,11 +2,11 @@
 
 from rich.console import Console
 
-from kernscope.model.functions import FunctionList, ProgramFunction
+from kernscope.model.functions import InstrumentResult, ProgramFunction
 from kernscope.present.profile_page import Page
 
 
-def show_functions(console: Console, listing: FunctionList, which: str) -> None:
+def show_functions(console: Console, listing: InstrumentResult, which: str) -> None:
     """`which` is "available", "instrumented" or "excluded". Names are whole, to be searched."""
     page = Page(console.width)
     groups: dict[str | None, list[ProgramFunction]] = {None: []}
@@ -24,7 +24,7 @@ def show_functions(console: Console, listing: FunctionList, which: str) -> None:
     page.show(console)
 
 
-def summary(listing: FunctionList) -> str:
+def summary(listing: InstrumentResult) -> str:
     chosen = sum(function.instrumented for function in listing.functions)
     libraries = dict.fromkeys(f.library for f in listing.functions if f.library)
     files = ", ".join([listing.executable, *libraries])

@@ -21,7 +21,7 @@ def show_program(console: Console, report: ProgramReport, top: int) -> None:
     if any(row.kind not in ("program", "mpi") for row in report.functions):
         on_host = [row for row in report.functions if row.kind != "gpu_work"]
         on_device = [row for row in report.functions if row.kind == "gpu_work"]
-        call_tree.show_functions(console, on_host[:top] + on_device[:top], "Calls")
+        call_tree.show_functions(console, on_host[:top] + on_device[:top])
         call_tree.show_tree(console, trees.pruned(report.tree, top))
     if stacks := report.stacks:
         rows = {"functions": stacks.functions[:top], "callers": stacks.callers[:top]}

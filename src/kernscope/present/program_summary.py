@@ -6,6 +6,7 @@ from kernscope.model.program import ProgramReport
 from kernscope.model.trace_settings import TraceSettings
 from kernscope.present import mpi
 from kernscope.present.call_tree import function_name
+from kernscope.present.profile_page import counted
 from kernscope.present.text import duration, percent
 from kernscope.present.trace_summary import of_device
 
@@ -35,7 +36,7 @@ def _run(report: ProgramReport, settings: TraceSettings) -> Iterator[str]:
 
 def _functions(report: ProgramReport) -> Iterator[str]:
     if top := next((row for row in report.functions if row.kind in ("function", "sample")), None):
-        calls = f" in {top.calls:,} call{'s' * (top.calls != 1)}" * (top.kind == "function")
+        calls = f" in {counted(top.calls, 'call')}" * (top.kind == "function")
         yield (
             f"The top function is {function_name(top.name)}: {percent(top.self_share)} of the "
             f"time is its own{calls}."

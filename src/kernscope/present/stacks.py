@@ -7,6 +7,7 @@ from rich.console import Console
 from kernscope.analysis.kernel_names import NAME_WIDTH
 from kernscope.model.samples import SampledFunction, StackReport, short_file
 from kernscope.present.call_tree import function_name
+from kernscope.present.profile_page import counted
 from kernscope.present.sections import cut, section
 from kernscope.present.text import duration, percent, plain
 
@@ -45,7 +46,7 @@ def _functions(console: Console, title: str, rows: Sequence[SampledFunction]) ->
 
 
 def _notes(report: StackReport) -> list[str]:
-    threads = f"{report.threads:,} thread{'s' * (report.threads != 1)}"
+    threads = counted(report.threads, "thread")
     several = report.processes > 1
     notes = [
         f"Shares are of CPU time: {duration(report.cpu_us)} in {threads}"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from kernscope.model.tracks import Track
-from kernscope.present.profile_page import figure
+from kernscope.model.tracks import DeviceTrack
+from kernscope.present.profile_page import counted, figure
 from kernscope.present.sections import section
 from kernscope.present.text import duration, plain
 
@@ -16,7 +16,7 @@ _SCALES = {
 }
 
 
-def show_tracks(console: Console, tracks: Sequence[Track]) -> None:
+def show_tracks(console: Console, tracks: Sequence[DeviceTrack]) -> None:
     devices = list(dict.fromkeys(track.device for track in tracks))
     shown = devices[:_MOST_DEVICES]
     section(
@@ -28,12 +28,12 @@ def show_tracks(console: Console, tracks: Sequence[Track]) -> None:
         spare=["Over", "Least"],
     )
     if more := len(devices) - len(shown):
-        console.print(plain(f"The timeline has {more} more device{'s' * (more > 1)}."))
+        console.print(plain(f"The timeline has {counted(more, 'more device')}."))
 
 
-def _row(track: Track) -> list[str]:
+def _row(track: DeviceTrack) -> list[str]:
     figures = (_amount(value, track.unit) for value in (track.mean, track.least, track.most))
-    return [track.name, track.device, *figures, duration(track.seconds * 1e6)]
+    return [track.name, track.device, *figures, duration(track.duration_us)]
 
 
 def _amount(value: float, unit: str) -> str:

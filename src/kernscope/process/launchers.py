@@ -32,9 +32,10 @@ class Place(NamedTuple):
 
 
 def place(environ: Mapping[str, str] = os.environ) -> Place | None:
+    """None for a lone process, whose variables may be left over from another launcher."""
     for names in RANK_VARIABLES:
         rank, size = (environ.get(name, "") for name in names)
-        if rank.isdecimal() and size.isdecimal() and int(rank) < int(size):
+        if rank.isdecimal() and size.isdecimal() and int(rank) < int(size) > 1:
             return Place(int(rank), int(size))
     return None
 

@@ -2,19 +2,25 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernscope.model.errors import UsageError
 from kernscope.process import children, files
 
-_FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
-_PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_PASSED_ON = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGALRM, signal.SIGXCPU, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
+)
+# How long a sender may take to reach each process of a group or a job.
+_SENDING_SECONDS = 0.05
 
 
 def words(
@@ -25,7 +31,7 @@ def words(
 ) -> tuple[str, ...]:
     """The command that `kernscope VERB` was given, once it is known that it can be run."""
     try:
-        argv = shlex.split(command) if isinstance(command, str) else list(map(os.fspath, command))
+        argv = shlex.split(command) if isinstance(command, str) else list(map(_word, command))
     except ValueError as error:
         raise UsageError(f"cannot split the command ({error}); close its quotes") from None
     if not argv:
@@ -48,6 +54,12 @@ def words(
     return tuple(argv)
 
 
+def _word(word: str | os.PathLike[str]) -> str:
+    """A Path drops its `./`, without which a program is looked for on PATH."""
+    bare = isinstance(word, Path) and len(word.parts) == 1 and os.access(word, os.X_OK)
+    return f"./{word}" if bare else os.fspath(word)
+
+
 @contextlib.contextmanager
 def in_foreground(
     argv: Sequence[str], env: Mapping[str, str]
@@ -58,7 +70,7 @@ def in_foreground(
     """
     try:
         process = subprocess.Popen(
-            argv, env=env, close_fds=False, preexec_fn=children.die_with_parent
+            argv, env=_with_own_locale(env), close_fds=False, preexec_fn=children.die_with_parent
         )
     except OSError as error:
         raise UsageError(
@@ -66,16 +78,68 @@ def in_foreground(
             "machine, or a script with a #! line"
         ) from None
 
-    def pass_on(number: int, _: object) -> None:
-        if number not in _FROM_KEYS or not _has_terminal():  # or it has had the key's already
-            process.send_signal(number)
+    witness = _Witness()
 
-    with _handled_by(pass_on):
+    def pass_on(number: int, _: object) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            if not witness.has_had(number) or os.getpgid(process.pid) != os.getpgrp():
+                process.send_signal(number)
+
+    with contextlib.closing(witness), _handled_by(pass_on):
         try:
             yield process
         finally:
             process.kill()
             process.wait()
+
+
+class _Witness:
+    """An idle process that blocks signals. Those that reach it have reached the program too.
+
+    Terminals and launchers signal a whole group, and a second SIGTERM may cut a checkpoint short.
+    """
+
+    def __init__(self) -> None:
+        self._had = 0
+        self._process = self._started()
+
+    def has_had(self, number: int) -> bool:
+        """A pending signal cannot be cleared, so a new process takes over each time."""
+        time.sleep(_SENDING_SECONDS)
+        new = self._started()
+        old, self._process = self._process, new
+        status = Path(f"/proc/{old[0]}/status").read_text(errors="replace")
+        self._end(*old)
+        if pending := re.search(r"ShdPnd:\s*(\w+)", status):
+            self._had |= int(pending[1], 16)
+        had, self._had = self._had >> (number - 1) & 1, self._had & ~(1 << (number - 1))
+        return bool(had)
+
+    def close(self) -> None:
+        self._end(*self._process)
+
+    @staticmethod
+    def _started() -> tuple[int, int]:
+        """Its id, and the pipe without which it ends."""
+        theirs, ours = os.pipe()
+        actions = [(os.POSIX_SPAWN_DUP2, theirs, 0)]
+        cat = shutil.which("cat", path=f"{os.defpath}:{os.environ.get('PATH', '')}") or "cat"
+        pid = os.posix_spawn(cat, ["cat"], {}, file_actions=actions, setsigmask=_PASSED_ON)
+        os.close(theirs)
+        return pid, ours
+
+    @staticmethod
+    def _end(pid: int, pipe: int) -> None:
+        os.close(pipe)
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
+def _with_own_locale(env: Mapping[str, str]) -> Mapping[str, str]:
+    """In the C locale, Python sets LC_CTYPE for itself."""
+    at_start = b"\0" + Path("/proc/self/environ").read_bytes()
+    ours = env.get("LC_CTYPE") == "C.UTF-8" and b"\0LC_CTYPE=" not in at_start
+    return {name: value for name, value in env.items() if not (ours and name == "LC_CTYPE")}
 
 
 @contextlib.contextmanager
@@ -91,8 +155,3 @@ def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
-
-
-def _has_terminal() -> bool:
-    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
-    return int(fields[5]) == os.getpgrp()

@@ -11,7 +11,7 @@ from kernscope.analysis.traces.graphs import RUNTIME_KERNEL, Answer, Lender
 from kernscope.analysis.traces.launches import Launches
 from kernscope.analysis.traces.steps import Steps
 from kernscope.formats.traces.builder import NO_ARGUMENTS, Numbering
-from kernscope.model.timeline import NONE, Arguments, Ints, Kind, Timeline
+from kernscope.model.timeline import NONE, Arguments, Ints, Kind, Timeline, distinct
 from kernscope.model.trace_report import BY_NAME, Origin
 
 
@@ -37,12 +37,12 @@ def attribute(timeline: Timeline, launches: Launches, steps: Steps, lender: Lend
     numbers: Numbering[Signature] = Numbering()
     operator = np.where(launches.in_graph, NONE, launches.operator)
     operator, wraps = charge(timeline, launches.operators, operator, launches.time)
-    first, index = columns.distinct(events.arguments[rows])
+    first, index = distinct(events.arguments[rows])
     has_own = np.array([bool(timeline.arguments_of(row).operator) for row in rows[first]], bool)
     call = np.where((operator == NONE) | has_own[index], rows, operator)
     graph, no_launch, no_operator = map(BY_NAME.index, ("graph", "no_launch", "no_operator"))
     why = np.select([launches.in_graph, launches.call == NONE], [graph, no_launch], no_operator)
-    first, index = columns.distinct(events.name[call], events.arguments[call], wraps, why)
+    first, index = distinct(events.name[call], events.arguments[call], wraps, why)
     signatures = (
         _signature(timeline, call[each], BY_NAME[why[each]], bool(wraps[each]))
         for each in first.tolist()

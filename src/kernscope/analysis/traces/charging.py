@@ -7,7 +7,7 @@ import numpy as np
 from kernscope.analysis import costs
 from kernscope.analysis.traces import columns
 from kernscope.analysis.traces.nesting import Nesting
-from kernscope.model.timeline import NONE, Ints, Kind, Mask, Timeline
+from kernscope.model.timeline import NONE, Ints, Kind, Mask, Timeline, distinct
 from kernscope.model.work import PRODUCTS, Category
 
 _CATEGORIES = get_args(Category)
@@ -58,7 +58,7 @@ def charge(timeline: Timeline, nesting: Nesting, operator: Ints, time: Ints) -> 
 def _modelled_categories(timeline: Timeline) -> Ints:
     """By row, and one more for NONE: the category of an operator with a model, or else NONE."""
     events, rows = timeline.events, timeline.rows(Kind.OPERATOR)
-    first, index = columns.distinct(events.name[rows], events.arguments[rows])
+    first, index = distinct(events.name[rows], events.arguments[rows])
     found = np.full(len(first), NONE)
     for number, row in enumerate(rows[first].tolist()):
         name = timeline.name_of(row)

@@ -15,19 +15,6 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
             yield int(keys[positions[0]]), positions
 
 
-def distinct(*columns: Ints | Mask) -> tuple[Ints, Ints]:
-    """The first position of each distinct row of the columns, and each row's index among those."""
-    order = np.lexsort(columns[::-1])
-    new = np.zeros(len(order), bool)
-    new[:1] = True
-    for column in columns:
-        ordered = column[order]
-        new[1:] |= ordered[1:] != ordered[:-1]
-    index = np.empty(len(order), np.int64)
-    index[order] = np.cumsum(new) - 1
-    return order[new], index
-
-
 def named(names: Sequence[str], column: Ints, test: Callable[[str], object]) -> Mask:
     """Which rows have a name that passes the test. Each name in use is tested once."""
     passes = np.zeros(len(names), bool)

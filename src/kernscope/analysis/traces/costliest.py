@@ -10,7 +10,7 @@ from kernscope.analysis.traces.kernels import Totals
 from kernscope.analysis.traces.launches import launches_of
 from kernscope.formats.traces.needs import CategoryFilter
 from kernscope.model.gap_analysis import EventTotal
-from kernscope.model.timeline import NONE, Ints, Kind, Timeline
+from kernscope.model.timeline import NONE, Ints, Kind, Timeline, distinct
 
 _MOST_SHAPES = 10
 
@@ -68,7 +68,7 @@ def costliest(timeline: Timeline, selection: Selection, *, shapes: bool) -> Cost
         found.totals.add_summary(timeline.totals)
     if shapes:
         arguments = _arguments(timeline, rows)
-        for position in np.sort(columns.distinct(events.name[rows], arguments)[0]).tolist():
+        for position in np.sort(distinct(events.name[rows], arguments)[0]).tolist():
             if text := _shape(timeline.arguments[arguments[position]].dims):
                 found.shapes.setdefault(timeline.name_of(rows[position]), {})[text] = None
     return found
@@ -91,7 +91,7 @@ def _arguments(timeline: Timeline, rows: Ints) -> Ints:
     launches = launches_of(timeline)
     operator = np.full(len(events), NONE)
     operator[launches.rows] = np.where(launches.in_graph, NONE, launches.operator)
-    first, index = columns.distinct(own)
+    first, index = distinct(own)
     has_dims = np.array([bool(timeline.arguments[each].dims) for each in own[first]], bool)
     return np.where(
         has_dims[index] | (operator[rows] == NONE), own, events.arguments[operator[rows]]

@@ -12,7 +12,7 @@ from kernscope.analysis.traces.charging import charge
 from kernscope.analysis.traces.launches import Launches
 from kernscope.analysis.traces.nesting import Nesting
 from kernscope.analysis.traces.steps import Steps
-from kernscope.model.timeline import NONE, Arguments, Ints, Kind, Timeline
+from kernscope.model.timeline import NONE, Arguments, Ints, Kind, Timeline, distinct
 
 _CAPTURED_SIZE = re.compile(r"^capture_(\d{1,9})(?!\d)")
 _FILE_SIZE = re.compile(r"(?<![a-z])bs_?(\d{1,9})(?!\d)")
@@ -46,7 +46,7 @@ def eager_runs(timeline: Timeline, launches: Launches, steps: Steps) -> list[Run
     lent = _lent(timeline, launches.operators, launches.operator[chosen], launches.time[chosen])
     at, sizes = launches.launched_at[chosen], list(_sized_ranges(timeline))
     start, end, _ = np.array(sorted(sizes), np.int64).reshape(-1, 3).T
-    _, run = columns.distinct(steps.at(at), columns.within(at, start, end))
+    _, run = distinct(steps.at(at), columns.within(at, start, end))
     return [
         Run(
             _tokens(timeline, steps, sizes, int(at[own[0]])),

@@ -9,7 +9,7 @@ from msgspec import structs
 from kernscope.analysis.kernel_names import is_communication, is_runtime_copy, short_name
 from kernscope.analysis.traces import columns
 from kernscope.analysis.traces.launches import NEVER, Launches
-from kernscope.model.timeline import NONE, Ints, Kind, Timeline
+from kernscope.model.timeline import NONE, Ints, Kind, Timeline, distinct
 from kernscope.model.trace_report import Breakdown, DeviceRow, GapRow
 
 GAPS_PER_DEVICE = 10
@@ -66,7 +66,7 @@ class Activity:
         parts = []
         for everything in self.devices.values():
             own = everything[step[everything] != NONE]
-            first, index = columns.distinct(step[own])
+            first, index = distinct(step[own])
             opens, closes = self._start[own[first]], self._end[own[first]]
             np.minimum.at(opens, index, self._start[own])
             np.maximum.at(closes, index, self._end[own])

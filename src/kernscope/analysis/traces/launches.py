@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from kernscope.analysis.traces import columns
 from kernscope.analysis.traces.nesting import Nesting
-from kernscope.model.timeline import NONE, Ints, Kind, Mask, Timeline, looked_up
+from kernscope.model.timeline import NONE, Ints, Kind, Mask, Timeline, distinct, looked_up
 
 # The start of work that was launched before the recording began.
 NEVER = np.iinfo(np.int64).min
@@ -35,7 +35,7 @@ def launches_of(timeline: Timeline) -> Launches:
         return _on_host(timeline, operators, nesting)
     calls = timeline.rows(Kind.CALL)
     link = events.link[work]
-    call = looked_up(link, events.link[calls], calls)
+    call = timeline.launch_calls(work)
     found = call != NONE
     # Older profilers left out the driver's launch calls, and still named the operator.
     named = operators if events.has_external_ids() else operators[:0]
@@ -45,7 +45,7 @@ def launches_of(timeline: Timeline) -> Launches:
     launched_at = np.where(operator != NONE, events.start[operator], NEVER)
     if not len(calls) and not len(operators):
         launched_at = events.start[work]
-    _, sharing = columns.distinct(link)
+    _, sharing = distinct(link)
     replayed = columns.named(timeline.names, events.name[call], lambda name: "GraphLaunch" in name)
     return Launches(
         on_device=True,

@@ -10,7 +10,7 @@ from kernscope.analysis.traces import columns
 from kernscope.analysis.traces.launches import Launches
 from kernscope.analysis.traces.nesting import Nesting
 from kernscope.model import dtypes
-from kernscope.model.timeline import NONE, Ints, Kind, Message, Timeline
+from kernscope.model.timeline import NONE, Ints, Kind, Message, Timeline, distinct
 
 # Found in a name that has lost its case and its underscores; the first that fits.
 _OPERATIONS = {
@@ -63,7 +63,7 @@ def collectives_of(timeline: Timeline, launches: Launches) -> dict[Collective, I
         for each in (rows, operator, mark)
         for column in (events.name, events.arguments)
     ]
-    first, index = columns.distinct(*keys)
+    first, index = distinct(*keys)
     found: dict[Collective, list[Ints]] = {}
     for number, own in columns.groups(index):
         sample = first[number]

@@ -15,7 +15,7 @@ from kernscope.analysis.traces.attribution import Attribution, Signature
 from kernscope.analysis.traces.kernels import Durations
 from kernscope.analysis.traces.launches import Launches
 from kernscope.analysis.traces.steps import Steps
-from kernscope.model.timeline import NONE, Mask, Timeline
+from kernscope.model.timeline import NONE, Mask, Timeline, distinct
 from kernscope.model.trace_report import BY_NAME, OperatorRow, Origin
 from kernscope.model.work import Category, Cost, Peaks
 
@@ -60,7 +60,7 @@ class Calls:
             self._time = columns.not_overlapped(
                 attribution.call, events.start[rows], events.end[rows]
             )
-        first, self._call = columns.distinct(attribution.call)
+        first, self._call = distinct(attribution.call)
         self._call_time = np.bincount(self._call, self._time).astype(np.int64)
         self._first = first
 
@@ -72,7 +72,7 @@ class Calls:
         # A sum of random numbers tells apart the sets of kernels that calls launched.
         marks = np.random.default_rng(0).integers(2**30, size=len(timeline.names))
         kernels = np.bincount(self._call, marks[self._name]).astype(np.int64)
-        samples, self._group = columns.distinct(signature, step, roof, kernels)
+        samples, self._group = distinct(signature, step, roof, kernels)
         is_sample = np.zeros(len(first), bool)
         is_sample[samples] = True
         pieces = np.flatnonzero(is_sample[self._call])
@@ -92,7 +92,7 @@ class Calls:
         calls = np.ones(len(self._first), bool) if chosen is None else chosen[self._first]
         pieces = np.flatnonzero(calls[self._call]) if self._on_device else self._call[:0]
         group = self._group[self._call[pieces]]
-        first, index = columns.distinct(group, self._name[pieces])
+        first, index = distinct(group, self._name[pieces])
         kernels: dict[int, Counter[str]] = {}
         for each, time in zip(first.tolist(), np.bincount(index, self._time[pieces]), strict=True):
             name = self._timeline.names[self._name[pieces[each]]]

@@ -11,12 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, structs
-from numpy.typing import NDArray
 
 from kernscope.model.mpi import ClockMethod, HostClock
 from kernscope.model.timeline import Ints
-
-Floats = NDArray[np.float64]
+from kernscope.model.workload import Floats
 
 # Linux changes a clock's rate by at most 500 parts in a million, and two may go opposite ways.
 _MOST_DRIFT = 1e-3

@@ -11,7 +11,7 @@ from kernscope.analysis.tracing.patch_hazards import hazards
 from kernscope.formats.cupti_log import demangle
 from kernscope.formats.elf import Elf, Symbols
 from kernscope.formats.tracing.plan import JUMP_BYTES, Module, Patch
-from kernscope.model.functions import FunctionChoice, FunctionList, ProgramFunction
+from kernscope.model.functions import FunctionChoice, InstrumentResult, ProgramFunction
 
 # Below this size, a function without a loop or a call takes less time than timing it does.
 _TINY = 256
@@ -30,7 +30,7 @@ _USES_RETURN_ADDRESS = re.compile(
 
 def plan(
     files: Sequence[tuple[Elf, Symbols]], choice: FunctionChoice
-) -> tuple[list[Module], FunctionList]:
+) -> tuple[list[Module], InstrumentResult]:
     """`files` are the executable and then any libraries."""
     raws = [[symbols.name(row) for row in range(len(symbols))] for _, symbols in files]
     names = [demangle(symbol) for raw in raws for symbol in raw]
@@ -58,12 +58,12 @@ def plan(
         modules.append((file, patches))
     asked = [functions[row] for row in sorted(matches.asked)]
     warnings = (*matches.warnings, *_warnings(files, functions, asked))
-    return modules, FunctionList(
+    return modules, InstrumentResult(
         executable=str(files[0][0].path), functions=tuple(functions), warnings=warnings
     )
 
 
-def untimed(listing: FunctionList) -> Iterator[str]:
+def untimed(listing: InstrumentResult) -> Iterator[str]:
     """A warning for a run, whose report cannot tell these from functions that were never called."""
     missed = [f for f in listing.functions if f.reason and not f.reason.startswith(_EXPECTED)]
     if missed:

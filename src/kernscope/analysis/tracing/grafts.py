@@ -13,7 +13,7 @@ from kernscope.analysis.traces.nesting import Nesting
 from kernscope.formats.tracing import perfetto_order
 from kernscope.model.call_tree import CallKind, CallRow, callers
 from kernscope.model.recording import Process
-from kernscope.model.timeline import NONE, Events, Ints, Kind, Mask, looked_up
+from kernscope.model.timeline import NONE, Events, Ints, Kind, Mask, distinct
 
 _KINDS: dict[int, CallKind] = {Kind.ANNOTATION: "range", Kind.CALL: "gpu_call"}
 _ROUNDING_US = 1e-3
@@ -42,9 +42,8 @@ class Graft:
 
     def add_work(self) -> None:
         """Under its launch, or else at the top of the main thread."""
-        timeline, link = self._process.timeline, self._events.link
-        work, calls = timeline.device_rows(), timeline.rows(Kind.CALL)
-        self._add_nodes(work, self._node[looked_up(link[work], link[calls], calls)])
+        work = self._process.timeline.device_rows()
+        self._add_nodes(work, self._node[self._process.timeline.launch_calls(work)])
 
     def rows(self) -> list[CallRow]:
         """Depth first, and in order of first call."""
@@ -110,7 +109,7 @@ class Graft:
         is_work = events.kind[rows] <= Kind.COLLECTIVE
         thread = np.where(is_work, 0, self._threads[events.lane[rows]])
         label = np.where(path == NONE, ~events.name[rows], path)
-        firsts, group = columns.distinct(outer, label, thread, events.kind[rows] * ~is_work)
+        firsts, group = distinct(outer, label, thread, events.kind[rows] * ~is_work)
         order, calls = np.argsort(group, kind="stable"), np.bincount(group)
         us, bounds = _us(events, rows), np.cumsum(calls) - calls
         totals = np.bincount(group, us)

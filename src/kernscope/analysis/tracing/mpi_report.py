@@ -20,8 +20,8 @@ from kernscope.model.mpi import (
     MpiLog,
     MpiRank,
     MpiReport,
+    MpiTraffic,
     Role,
-    Traffic,
 )
 from kernscope.model.recording import MPI, Process
 
@@ -109,7 +109,7 @@ def summarize(
         stragglers=[ranks[place].number for place in late],
         calls=calls,
         traffic=[
-            Traffic(source=rank.number, target=target, messages=count, bytes=size)
+            MpiTraffic(source=rank.number, target=target, messages=count, bytes=size)
             for rank in ranks
             for target, (count, size) in sorted(rank.log.sent.items())
         ],

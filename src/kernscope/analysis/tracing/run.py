@@ -7,34 +7,40 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct, field, structs
 
+from kernscope.analysis.tracing import devices, trees
 from kernscope.analysis.tracing import series as device_series
-from kernscope.formats.tracing import mpi, process, run_folder, samples, series
+from kernscope.formats.tracing import gpu, mpi, process, run_folder, samples, series
 from kernscope.formats.tracing.records import SUFFIX, Records, Stream
 from kernscope.formats.tracing.run_folder import Manifest
+from kernscope.model.call_tree import CallRow
 from kernscope.model.errors import UsageError
 from kernscope.model.mpi import MpiLog
 from kernscope.model.recording import Process, Series
 from kernscope.model.samples import Samples
-from kernscope.model.timeline import NONE, Kind, Timeline, looked_up
+from kernscope.model.timeline import Timeline
 
 _DROPPED = {
-    Stream.PATHS: "calls that no table counts",
-    Stream.CALLS: "function calls",
-    Stream.LONG_CALLS: "function calls",
+    Stream.PATHS: "uncounted_calls",
+    Stream.CALLS: "function_calls",
+    Stream.LONG_CALLS: "function_calls",
     Stream.RANGES: "ranges",
-    Stream.GPU_CALLS: "GPU calls",
-    Stream.GPU_WORK: "GPU events",
+    Stream.GPU_CALLS: "gpu_calls",
+    Stream.GPU_WORK: "gpu_work",
     Stream.SAMPLES: "samples",
-    Stream.FRAMES: "stack frames",
-    Stream.MPI_CALLS: "MPI calls",
-    Stream.MPI_MESSAGES: "MPI messages",
-    Stream.MPI_COLLECTIVES: "MPI collectives",
+    Stream.FRAMES: "stack_frames",
+    Stream.MPI_CALLS: "mpi_calls",
+    Stream.MPI_MESSAGES: "mpi_messages",
+    Stream.MPI_COLLECTIVES: "mpi_collectives",
 }
 
 
 class Traced(Struct, frozen=True, kw_only=True):
+    """`tree` is the process's, with its ranges and GPU calls."""
+
     process: Process
     manifest: Manifest
+    tree: Sequence[CallRow] = ()
+    gpus: devices.Identities = {}
     mpi: MpiLog | None = None
     samples: Samples | None = None
 
@@ -87,7 +93,7 @@ def _add_rank(run: Run, folder: Path, manifest: Manifest) -> None:
             log.timeline if log else None,
             vendor=timelines.pop(records.pid, None) if is_last else None,
             sampled=np.unique(sampled.thread).tolist() if sampled else (),
-            seen_until=manifest.end if ours else 0,
+            seen_until=manifest.last_seen.get(records.path.name, manifest.end if ours else 0),
         )
         run.warnings.extend([*records.notes(), *(sampled.warnings if sampled else ())])
         if records.cut_short:
@@ -95,7 +101,16 @@ def _add_rank(run: Run, folder: Path, manifest: Manifest) -> None:
         for stream, count in records.dropped.items():
             run.dropped[_DROPPED.get(stream, "names")] += count
         if len(found.timeline.events) or sampled or any(row.depth for row in found.tree):
-            _add(run, Traced(process=found, manifest=manifest, mpi=log, samples=sampled))
+            _add(
+                run,
+                Traced(
+                    process=found,
+                    manifest=manifest,
+                    mpi=log,
+                    samples=sampled,
+                    gpus=gpu.identities(records),
+                ),
+            )
     for pid, timeline in timelines.items():
         if len(timeline.events):
             _add(run, Traced(process=_of_vendor(timeline, pid, manifest), manifest=manifest))
@@ -123,34 +138,7 @@ def _of_vendor(timeline: Timeline, pid: int, manifest: Manifest) -> Process:
 
 
 def _add(run: Run, traced: Traced) -> None:
-    timeline = after_launches(traced.process.timeline)
+    timeline = devices.after_launches(traced.process.timeline)
     run.warnings.extend(timeline.warnings)
     changed = structs.replace(traced.process, timeline=timeline)
-    run.traced.append(structs.replace(traced, process=changed))
-
-
-def after_launches(timeline: Timeline) -> Timeline:
-    """A device has a clock of its own. If work starts before its launch, all of it is moved."""
-    events, work, calls = timeline.events, timeline.device_rows(), timeline.rows(Kind.CALL)
-    calls = calls[np.argsort(events.start[calls], kind="stable")]
-    call = looked_up(events.link[work], events.link[calls], calls)
-    early = np.where(call != NONE, events.start[call] - events.start[work], 0)
-    if not (early > 0).any():
-        return timeline
-    owners = [lane.owner for lane in timeline.lanes]
-    device = np.array([owners.index(owner) for owner in owners])[events.lane[work]]
-    shifts = np.zeros(len(owners), np.int64)
-    np.maximum.at(shifts, device, early)
-    start, end = events.start.copy(), events.end.copy()
-    start[work] += shifts[device]
-    end[work] += shifts[device]
-    warning = (
-        f"by the device's clock, {int((early > 0).sum()):,} of {len(work):,} kernels and copies "
-        f"began before their launch, so its work is shown {shifts.max() / 1e3:,.1f} µs later; "
-        "their lengths are as recorded"
-    )
-    return structs.replace(
-        timeline,
-        events=structs.replace(events, start=start, end=end),
-        warnings=(*timeline.warnings, warning),
-    )
+    run.traced.append(structs.replace(traced, process=changed, tree=trees.grafted(changed)))

@@ -11,7 +11,7 @@ from kernscope.analysis.tracing.counters import DERIVED
 from kernscope.formats.tracing import vendors
 from kernscope.model.recording import Series
 from kernscope.model.timeline import Ints, Timeline
-from kernscope.model.tracks import Track, device_label
+from kernscope.model.tracks import DeviceTrack, device_label
 from kernscope.model.workload import Floats
 
 
@@ -79,7 +79,7 @@ def between(series: Series, start: int, end: int) -> Series:
     return structs.replace(series, times=times, values=np.append(series.values[first:last], np.nan))
 
 
-def summary(by_host: Mapping[str, Sequence[Series]]) -> list[Track]:
+def summary(by_host: Mapping[str, Sequence[Series]]) -> list[DeviceTrack]:
     """A device is named with its host if there are several.
 
     Series of one figure, such as those of ranks that share a GPU, make one track.
@@ -99,14 +99,14 @@ def summary(by_host: Mapping[str, Sequence[Series]]) -> list[Track]:
             least, most = float(values.min()), float(values.max())
             mean = float(np.clip((values * (lengths[held] / total)).sum(), least, most))
             tracks.append(
-                Track(
+                DeviceTrack(
                     device=device,
                     name=name,
                     unit=unit,
                     mean=mean,
                     least=least,
                     most=most,
-                    seconds=float(total) / 1e9,
+                    duration_us=float(total) / 1e3,
                 )
             )
     return tracks

@@ -13,7 +13,7 @@ import msgspec
 
 from kernscope.collect.tracing import preload
 from kernscope.model.errors import MachineError, UsageError
-from kernscope.model.functions import FunctionChoice, FunctionList
+from kernscope.model.functions import FunctionChoice, InstrumentResult
 from kernscope.process import children, files, launchers
 
 if TYPE_CHECKING:
@@ -50,8 +50,6 @@ def library() -> Path:
 
 def target(command: Sequence[str]) -> Path:
     """The program that a command runs, past any launchers."""
-    if not command:
-        raise UsageError("name a program after --, as in `kernscope instrument -- ./app`")
     if not _is_starter(command[0]):
         return _program(command[0])
     found = [
@@ -68,11 +66,11 @@ def target(command: Sequence[str]) -> Path:
     return min(found, key=lambda candidate: candidate[0])[1]
 
 
-def survey(executable: Path, choice: FunctionChoice) -> FunctionList:
+def survey(executable: Path, choice: FunctionChoice) -> InstrumentResult:
     return _planned(executable, choice)[2]
 
 
-def planned(executable: Path, choice: FunctionChoice) -> tuple[bytes, FunctionList]:
+def planned(executable: Path, choice: FunctionChoice) -> tuple[bytes, InstrumentResult]:
     from kernscope.analysis.tracing.function_plan import untimed
 
     _, plan, functions = _planned(executable, choice)
@@ -85,7 +83,7 @@ def variables(plan: bytes, folder: Path) -> dict[str, str]:
     return {"KERNSCOPE_FUNCTION_PLAN": str(path)}
 
 
-def write_instrumented(executable: Path, choice: FunctionChoice, output: Path) -> FunctionList:
+def write_instrumented(executable: Path, choice: FunctionChoice, output: Path) -> InstrumentResult:
     """A copy with the plan at its end, where the loader does not look."""
     from kernscope.formats.tracing.plan import bare
 
@@ -106,7 +104,7 @@ def write_instrumented(executable: Path, choice: FunctionChoice, output: Path) -
     return functions
 
 
-def _warned(functions: FunctionList, *warnings: str) -> FunctionList:
+def _warned(functions: InstrumentResult, *warnings: str) -> InstrumentResult:
     return msgspec.structs.replace(functions, warnings=(*warnings, *functions.warnings))
 
 
@@ -138,7 +136,7 @@ def _program(word: str) -> Path:
     raise UsageError(f"there is no program {word}; {files.missing_file(Path(word))}")
 
 
-def _planned(executable: Path, choice: FunctionChoice) -> tuple["Elf", bytes, FunctionList]:
+def _planned(executable: Path, choice: FunctionChoice) -> tuple["Elf", bytes, InstrumentResult]:
     if platform.machine() != "x86_64":
         raise MachineError(
             f"functions can be instrumented only on x86-64, not {platform.machine()}; "

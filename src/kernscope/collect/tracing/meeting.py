@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import itertools
+import logging
 import secrets
 import shutil
 import time
@@ -11,7 +12,10 @@ from pathlib import Path
 
 from kernscope.formats.tracing.run_folder import RECORDS
 from kernscope.model.errors import UsageError
+from kernscope.model.settings import NOTICE
 from kernscope.process import files, launchers
+
+_log = logging.getLogger(__name__)
 
 # Ranks whose launcher gives the launch no name belong together if they start this close.
 _NAMELESS_SECONDS = 120
@@ -26,8 +30,11 @@ def records_folder(parent: Path, stamp: str | None, place: launchers.Place | Non
         raise UsageError(
             f"cannot make a folder in {parent}: {error.strerror}; choose another with --output-dir"
         ) from None
-    if stamp and records.parent.parent == parent and not (place and place.rank):
-        files.point_latest_at(records.parent)
+    if _is_first(records, "opening"):
+        if stamp and records.parent.parent == parent:
+            files.point_latest_at(records.parent)
+        if place:  # a launcher may kill every rank at once, and then none can say it
+            _log.log(NOTICE, "Recording to %s, which `kernscope report` opens.", records.parent)
     return records
 
 

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernscope.model.errors import MachineError
@@ -31,7 +31,6 @@ def variables(
     records: Path,
     settings: TraceSettings,
     start_ns: int,
-    inherited: Mapping[str, str] = os.environ,
 ) -> dict[str, str]:
     """`records` is the folder for their files. The window counts from `start_ns`, since 1970."""
     paths = [str(path) for path in (*libraries, recorder())]
@@ -42,9 +41,9 @@ def variables(
         )
     since, until = settings.window(start_ns)
     return {
-        "LD_PRELOAD": " ".join([*paths, inherited.get("LD_PRELOAD", "")]).strip(),
+        "LD_PRELOAD": " ".join([*paths, os.environ.get("LD_PRELOAD", "")]).strip(),
         # Or a program built with AddressSanitizer refuses to start.
-        "ASAN_OPTIONS": f"verify_asan_link_order=0:{inherited.get('ASAN_OPTIONS', '')}",
+        "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
         "KERNSCOPE_TRACE_FOLDER": str(records),
         "KERNSCOPE_TRACE_SINCE": str(since),
         "KERNSCOPE_TRACE_UNTIL": str(until),

@@ -5,11 +5,9 @@ import resource
 from pathlib import Path
 
 from kernscope.collect.tracing import preload
-from kernscope.model.errors import MachineError, UsageError
+from kernscope.model.errors import MachineError
 from kernscope.model.trace_settings import TraceSettings
 
-_SLOWEST_HZ, _FASTEST_HZ = 0.01, 100_000
-_LONGEST_DELAY = 1e9
 # A second of CPU time. An idle machine takes a core away about a tenth as often.
 _MOST_PREEMPTIONS = 60
 
@@ -36,15 +34,9 @@ def library() -> Path:
 def variables(settings: TraceSettings) -> dict[str, str]:
     if (hz := settings.sample_hz) is None:
         return {}
-    if not _SLOWEST_HZ <= hz <= _FASTEST_HZ:
-        raise UsageError(
-            f"cannot take {hz:g} samples a second; choose from {_SLOWEST_HZ} to {_FASTEST_HZ:,}, "
-            "such as 100"
-        )
-    delay = min(max(settings.sampling_delay, 0), _LONGEST_DELAY)
     return {
         "KERNSCOPE_SAMPLE_PERIOD": str(round(1e9 / hz)),
-        "KERNSCOPE_SAMPLE_DELAY": str(round(1e9 * delay)),
+        "KERNSCOPE_SAMPLE_DELAY": str(round(1e9 * settings.sampling_delay)),
     }
 
 

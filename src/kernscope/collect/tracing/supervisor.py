@@ -2,11 +2,11 @@
 
 import contextlib
 import os
+import platform
 import resource
 import socket
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from msgspec import structs
 
 from kernscope.collect import cupti
 from kernscope.collect.tracing import functions, mpi, preload, sampling, vendors, watching
-from kernscope.formats.tracing import run_folder
+from kernscope.collect.tracing.lives import Lives
+from kernscope.formats.tracing import placeholders, run_folder
 from kernscope.formats.tracing.run_folder import Manifest
 from kernscope.formats.tracing.series_file import now
 from kernscope.hardware import tools
@@ -23,8 +24,6 @@ from kernscope.model.trace_settings import TraceSettings
 from kernscope.process import children, launchers, programs
 
 _CUDA_HOOK, _NVTX_HOOK = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
-# A sign of life is written this often, and in a long run after this share of the time so far.
-_BEAT_SECONDS, _BEAT_SHARE = 0.5, 0.02
 
 
 def _gpu_library() -> Path:
@@ -38,7 +37,7 @@ def _ranges_library() -> Path:
 
 _CORE, _FUNCTIONS, _MPI, _STACKS = "events", "functions", "MPI calls", "call stacks"
 _GPU, _RANGES = "events of NVIDIA's GPUs", "NVTX ranges"
-LIBRARIES: dict[str, Callable[[], Path]] = {
+_LIBRARIES: dict[str, Callable[[], Path]] = {
     _MPI: mpi.library,
     _STACKS: sampling.library,
     _CORE: preload.recorder,
@@ -46,6 +45,12 @@ LIBRARIES: dict[str, Callable[[], Path]] = {
     _FUNCTIONS: functions.library,
     _RANGES: _ranges_library,
 }
+
+
+def build() -> list[Path]:
+    """All the libraries that this machine can have."""
+    x86 = platform.machine() == "x86_64"
+    return [library() for name, library in _LIBRARIES.items() if x86 or name != _STACKS]
 
 
 def record(
@@ -70,8 +75,11 @@ def record(
     wider = (since, until + watching.STARTING_SECONDS * 10**9)
     with watching.watch(records, settings, wider) as watched:
         start_ns = time.time_ns()
+        prefix = placeholders.expand(
+            settings.output_prefix, command, rank, size or 1, settings, start_ns
+        )
         ours = _variables(libraries, folder, settings, start_ns, said)
-        env = children.environment({**ours, **variables, **wrapped.variables})
+        env = children.environment(ours | variables)
         start, used = now(), resource.getrusage(resource.RUSAGE_CHILDREN)
         with programs.in_foreground(wrapped.command, env) as program:
             manifest = Manifest(
@@ -85,11 +93,13 @@ def record(
                 pid=program.pid,
                 start=start,
                 end=start,
+                prefix=prefix,
                 warnings=tuple(said),
             )
-            with _signs_of_life(records, manifest):
+            lives = Lives(records, manifest)
+            with lives.watched():
                 status = program.wait()
-                manifest = structs.replace(manifest, end=now(), status=status)
+                manifest = structs.replace(lives.so_far(), status=status)
         said += sampling.doubts(used) if settings.sample_hz else []
     manifest = structs.replace(manifest, warnings=(*said, *watched))
     with contextlib.suppress(KernscopeError):  # a full disk shows when the other files are written
@@ -106,7 +116,7 @@ def _built(settings: TraceSettings, warnings: list[str]) -> dict[str, Path]:
         _RANGES: settings.gpu and settings.ranges and _is_free(_NVTX_HOOK, _RANGES, warnings),
     }
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        builds = {name: pool.submit(b) for name, b in LIBRARIES.items() if wanted.get(name, True)}
+        builds = {name: pool.submit(b) for name, b in _LIBRARIES.items() if wanted.get(name, True)}
     built = {}
     for name in sorted(builds, key=lambda name: name != _CORE):
         try:
@@ -151,24 +161,3 @@ def _variables(
     if _RANGES in libraries:
         found[_NVTX_HOOK] = str(libraries[_RANGES])
     return found | sampling.variables(settings)
-
-
-@contextlib.contextmanager
-def _signs_of_life(records: Path, manifest: Manifest) -> Iterator[None]:
-    """If we are killed with the program, the last one says how long its open calls took."""
-    ended = threading.Event()
-
-    def beat() -> None:
-        while True:
-            with contextlib.suppress(KernscopeError):
-                run_folder.write(records, structs.replace(manifest, end=now()))
-            if ended.wait(max(_BEAT_SECONDS, _BEAT_SHARE * (now() - manifest.start) / 1e9)):
-                return
-
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()

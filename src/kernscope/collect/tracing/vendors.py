@@ -20,10 +20,9 @@ _ESCORT = Path(__file__).with_name("escort.py")
 
 
 class Wrapped(Struct, frozen=True, kw_only=True):
-    """What to run in the program's place, with `variables` added to its environment."""
+    """What to run in the program's place."""
 
     command: list[str]
-    variables: dict[str, str] = {}
     warnings: list[str] = []
 
 

@@ -9,18 +9,6 @@ from kernscope.formats.traces.builder import CATEGORIES, NO_ARGUMENTS, Columns, 
 from kernscope.model.timeline import NONE, Arguments, Ints, Kind, Lane, Timeline
 
 
-def distinct(rows: Ints) -> tuple[list[list[int]], Ints]:
-    """A table's different rows, and which of them each row is."""
-    if not len(rows):
-        return [], np.zeros(0, np.int64)
-    order = np.lexsort(rows.T)  # many times quicker than np.unique by rows
-    ordered = rows[order]
-    first = np.concatenate([[True], (ordered[1:] != ordered[:-1]).any(axis=1)])
-    which = np.empty(len(rows), np.int64)
-    which[order] = np.cumsum(first) - 1
-    return ordered[first].tolist(), which
-
-
 class Blocks:
     """Events keep the order in which they were added."""
 

@@ -44,8 +44,8 @@ class Calls:
     def last_time(self) -> int:
         return int(max(self._slices["end"].max(initial=0), self._paths["open"].max(initial=0)))
 
-    def close(self, start: int, end: int) -> None:
-        """End at `end` the calls that were under way when the process ended."""
+    def close(self, start: int, end: int) -> bool:
+        """End at `end` the calls that were under way when the process ended. Were there any?"""
         paths = self._paths
         rows = np.flatnonzero((paths["open"] > 0) & (paths["open"] <= end) & (start < end))
         last = np.zeros(len(rows), _SLICE)
@@ -58,6 +58,7 @@ class Calls:
             path["calls"], path["total"] = int(path["calls"]) + 1, int(path["total"]) + time
             path["least"], path["most"] = min(path["least"], time), max(path["most"], time)
         self._slices = np.concatenate([last, self._slices])
+        return bool(len(rows))
 
     def slices(self) -> Slices:
         """Of functions, and of the MPI calls that never returned."""

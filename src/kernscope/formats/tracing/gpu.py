@@ -3,9 +3,9 @@
 import numpy as np
 
 from kernscope.formats import cupti_log
-from kernscope.formats.tracing.blocks import Blocks, distinct
+from kernscope.formats.tracing.blocks import Blocks
 from kernscope.formats.tracing.records import Records, Stream
-from kernscope.model.timeline import Arguments, Chip, Ints, Kind, Lane
+from kernscope.model.timeline import Arguments, Chip, Ints, Kind, Lane, distinct
 
 _CALL = np.dtype(
     [("name", "<u4"), ("thread", "<u4"), ("start", "<i8"), ("end", "<i8"), ("link", "<i8")]
@@ -21,6 +21,7 @@ _DEVICE = np.dtype(
     [
         *((name, "<u4") for name in ("name", "id", "major", "minor", "units", "khz")),
         ("memory", "<u8"),
+        ("uuid", "V16"),
     ]
 )
 _RANGE = np.dtype([("start", "<i8"), ("name", "<i8"), ("end", "<i8")])
@@ -47,18 +48,22 @@ def add_work(records: Records, blocks: Blocks) -> None:
         (_FILL, Kind.FILL, lambda _: "Memset"),
     ):
         work = table[table["kind"] == code]
-        streams, lane = distinct(np.stack([work["device"], work["stream"]], axis=1))
-        sizes, size = distinct(work["shape"] if code == _KERNEL else work["bytes"][:, None])
+        streams, lane = distinct(work["device"], work["stream"])
+        sizes, size = distinct(work["bytes"], *work["shape"].T)
         arguments = (
-            Arguments(grid=tuple(each[:3]), block=tuple(each[3:]))
+            Arguments(grid=tuple(shape[:3]), block=tuple(shape[3:]))
             if code == _KERNEL
-            else Arguments(bytes=each[0])
-            for each in sizes
+            else Arguments(bytes=count)
+            for count, shape in zip(
+                work["bytes"][sizes].tolist(), work["shape"][sizes].tolist(), strict=True
+            )
         )
         blocks.add(
             kind,
             blocks.named(work["name"], name),
-            blocks.lanes.of(Lane(*each) for each in streams)[lane],
+            blocks.lanes.of(Lane(*each) for each in work[["device", "stream"]][streams].tolist())[
+                lane
+            ],
             work["start"],
             work["end"],
             link=work["link"],
@@ -85,6 +90,7 @@ def range_times(records: Records) -> Ints:
 
 
 def chips(records: Records) -> dict[int | str, Chip]:
+    devices = records.table(Stream.DEVICES, _DEVICE)[0].tolist()
     return {
         number: Chip(
             name=records.names[name],
@@ -93,7 +99,11 @@ def chips(records: Records) -> dict[int | str, Chip]:
             memory_bytes=memory,
             clock_mhz=khz / 1e3,
         )
-        for name, number, major, minor, units, khz, memory in records.table(
-            Stream.DEVICES, _DEVICE
-        )[0].tolist()
+        for name, number, major, minor, units, khz, memory, _ in devices
     }
+
+
+def identities(records: Records) -> dict[int | str, bytes]:
+    """By the process's own numbers for its GPUs, which depend on those that it may see."""
+    devices = records.table(Stream.DEVICES, _DEVICE)[0]
+    return dict(devices[["id", "uuid"]].tolist())

@@ -8,7 +8,7 @@ from kernscope.formats.traces.builder import NO_ARGUMENTS, Columns
 from kernscope.formats.tracing.records import Records, Stream, Table
 from kernscope.model.mpi import FINALIZE, MpiLog, Parts
 from kernscope.model.recording import MPI
-from kernscope.model.timeline import Arguments, Ints, Kind, Lane, Timeline
+from kernscope.model.timeline import Arguments, Ints, Kind, Lane, Timeline, distinct
 
 _CALL = np.dtype(
     [(name, "<i8") for name in ("start", "end", "bytes")]
@@ -99,12 +99,8 @@ def _timeline(records: Records) -> Timeline:
 
 
 def _arguments(calls: Table) -> tuple[list[Arguments], Ints]:
-    address = calls["peer"].astype(np.int64) * 2**32 + calls["tag"]
-    sizes, addresses = (np.unique(x, return_inverse=True)[1] for x in (calls["bytes"], address))
     given = np.flatnonzero((calls["bytes"] >= 0) | (calls["peer"] >= 0))
-    _, first, kind = np.unique(
-        (sizes * len(calls) + addresses)[given], return_index=True, return_inverse=True
-    )
+    first, kind = distinct(*(calls[name][given] for name in ("bytes", "peer", "tag")))
     column = np.zeros(len(calls), np.int32)
     column[given] = kind + 1
     kinds = [

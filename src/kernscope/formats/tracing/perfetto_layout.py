@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from kernscope.model.recording import SAMPLE, Arrows, Pane
-from kernscope.model.timeline import NONE, Arguments, Ints, Kind, Lane, Timeline, looked_up
+from kernscope.model.timeline import NONE, Arguments, Ints, Kind, Lane, Timeline
 
 ARRIVAL = "arrival"
 
@@ -62,8 +62,8 @@ def sheets(panes: Sequence[Pane], arrows: Sequence[Arrows]) -> Iterator[Sheet | 
 
 
 def _launches(timeline: Timeline) -> tuple[Ints, Ints]:
-    link, calls, work = timeline.events.link, timeline.rows(Kind.CALL), timeline.device_rows()
-    call = looked_up(link[work], link[calls], calls)
+    work = timeline.device_rows()
+    call = timeline.launch_calls(work)
     return call[call != NONE], work[call != NONE]
 
 

@@ -13,8 +13,8 @@ from kernscope.model.errors import suggest
 from kernscope.model.trace_settings import TraceSettings
 
 _OF_COMMAND = ("tag", "argv", "argt", "args")
-_OF_LAUNCH = ("job", "size", "launch_time")
-_OF_RANK = ("rank", "nid", "pid", "ppid", "pgid", "psid", "psize", "hostname")
+_OF_LAUNCH = ("job", "size")
+_OF_RANK = ("rank", "nid", "pid", "ppid", "pgid", "psid", "psize", "hostname", "launch_time")
 _SHORT = {"m": "argt_hash", "p": "pid", "j": "job", "r": "rank", "s": "size"}
 _ARGUMENT = rf"({'|'.join(_OF_COMMAND)}|arg[0-9]+)(_hash)?"
 _PLACEHOLDER = re.compile(

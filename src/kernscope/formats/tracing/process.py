@@ -38,7 +38,7 @@ def read(
     start = max(records.start, records.window[0])
     end = max(start, min(max(records.end or seen_until, last), records.window[1]))
     gpu.add_ranges(records, blocks, end)
-    calls.close(start, end)
+    cut_off = calls.close(start, end) and not (records.end or seen_until)
     slices = calls.slices()
     paths = [np.full(blocks.count, NONE)]
     for category, rows in ((FUNCTION, slices.is_function), (MPI, ~slices.is_function)):
@@ -60,7 +60,7 @@ def read(
         world_size=records.world_size,
         chips=vendor.chips if vendor else gpu.chips(records),
         base_ns=records.wall_ns,
-        warnings=tuple(_left_off(calls.function_calls(), int(slices.is_function.sum()))),
+        warnings=tuple(_gaps(records, calls.function_calls() > slices.is_function.sum(), cut_off)),
     )
     process = of_timeline(timeline, records.host, records.pid, records.program)
     names = records.threads()
@@ -136,8 +136,13 @@ def _trees(
     return rows
 
 
-def _left_off(calls: int, shown: int) -> Iterator[str]:
-    if calls > shown:
+def _gaps(records: Records, left_off: object, cut_off: bool) -> Iterator[str]:
+    if cut_off:
+        yield (
+            f"the end of a process of {records.program} was not seen, so its calls under way end "
+            "at its last event, and may have taken longer"
+        )
+    if left_off:
         yield (
             "the timeline lacks some short calls of the most called functions, which the tables "
             "count in full; choose a window with --delay and --duration to see later ones"

@@ -3,7 +3,6 @@
 That has the devices' tracks, and a folder for each rank with its manifest and its processes' files.
 """
 
-import re
 from pathlib import Path
 
 import msgspec
@@ -16,9 +15,8 @@ from kernscope.process import files
 
 RECORDS, VENDOR = "records", "vendor"
 _VERSION = 1
-_MANIFEST = "run.json"
+_MANIFEST, _FINISHED = "run.json", "finished"
 _MANIFESTS = f"rank-*/{_MANIFEST}"
-_NUMBERED = re.compile(rf"{RECORDS}(?:_(\d+))?")
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -26,6 +24,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     Until `status` is set, `end` is when the program was last seen running. A status below 0 is the
     signal that killed it. The window counts from `start_ns`, which is since 1970.
+    `last_seen` is when the process of each file of records ended, or was last known to be running.
+    `prefix` is the settings', with its placeholders filled.
     """
 
     format_version: int = _VERSION
@@ -39,6 +39,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     pid: int
     start: int
     end: int
+    prefix: str
+    last_seen: dict[str, int] = {}
     status: int | None = None
     warnings: tuple[str, ...] = ()
 
@@ -73,15 +75,25 @@ def read(records: Path) -> tuple[list[Manifest], list[str]]:
     return sorted(manifests, key=lambda manifest: manifest.rank or 0), errors
 
 
+def finish(records: Path) -> None:
+    (records / _FINISHED).touch()
+
+
+def is_finished(records: Path) -> bool:
+    """Whether `trace` got as far as writing every file."""
+    return (records / _FINISHED).exists()
+
+
 def find(path: Path) -> Path | None:
-    """The records that a path stands for: its own, its latest run's, or those that it is among."""
-    for folder in (path, path / "latest"):
-        numbers = {
-            int(match[1] or 1): inner
-            for inner in folder.glob(f"{RECORDS}*")
-            if (match := _NUMBERED.fullmatch(inner.name)) and any(inner.glob(_MANIFESTS))
-        }
-        if numbers:
-            return numbers[max(numbers)].resolve()
-    is_records = _NUMBERED.fullmatch(path.name) and any(path.glob(_MANIFESTS))
-    return path.resolve() if is_records else None
+    """The records that a path stands for: itself, or the latest in it or in its runs."""
+    patterns = (f"{RECORDS}*/{_MANIFESTS}", f"*/{RECORDS}*/{_MANIFESTS}")
+    found = [*path.glob(_MANIFESTS)] or [file for each in patterns for file in path.glob(each)]
+    first = {file.parents[1].resolve(): file for file in found}
+    return max(first, key=lambda records: _start_ns(first[records]), default=None)
+
+
+def _start_ns(manifest: Path) -> int:
+    try:
+        return msgspec.json.decode(manifest.read_bytes(), type=Manifest).start_ns
+    except (OSError, ValueError):
+        return 2**63  # to be refused, and not passed over for an older run

@@ -28,6 +28,10 @@ _ENVIRONMENT = "the environment"
 _USUAL_FILES = (".rocprof-sys.cfg", ".rocprof-sys.json")
 _SUPPRESS = "SUPPRESS_CONFIG"
 _MOST_IDLE = 4
+_FLAGS = {name: f"--{name}" for name in ("delay", "duration", "counters")} | {
+    "sample_hz": "--sample",
+    "output_path": "--output-dir",
+}
 
 
 class InForce(Struct, frozen=True, kw_only=True):
@@ -56,7 +60,8 @@ def checked(settings: TraceSettings) -> TraceSettings:
             if row.field in ("duration", "sensor_hz") and getattr(settings, row.field) == 0:
                 raise ValueError("give a number above 0, or leave it out")
         except ValueError as remedy:
-            raise UsageError(f"{row.field or row.key} is {spelt(value)!r}; {remedy}") from None
+            name = _FLAGS.get(row.field or "", row.key)
+            raise UsageError(f"{name} is {spelt(value)!r}; {remedy}") from None
     return settings
 
 

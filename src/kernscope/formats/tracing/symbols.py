@@ -34,7 +34,7 @@ class Module(NamedTuple):
 
 
 class _Stored(msgspec.Struct):
-    version: int
+    format_version: int
     names: Names
 
 
@@ -67,8 +67,10 @@ def _stored(path: Path) -> Names:
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
     except (OSError, ValueError):
         return {}
-    if stored.version != _VERSION:
-        raise UsageError(f"{path} has format version {stored.version}; use a newer kernscope")
+    if stored.format_version != _VERSION:
+        raise UsageError(
+            f"{path} has format version {stored.format_version}; use a newer kernscope"
+        )
     return stored.names
 
 

@@ -16,7 +16,7 @@ _NAME, _VERSION = "request.json", 1
 class Request(msgspec.Struct, frozen=True, kw_only=True):
     """`counters` are by the host's number of a device. The switches are those of the settings."""
 
-    version: int = _VERSION
+    format_version: int = _VERSION
     tool: Literal["rocprofv3", "msprof"]
     counters: dict[int, list[str]]
     gpu_calls: bool
@@ -40,6 +40,6 @@ def read(folder: Path) -> Request | None:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, msgspec.DecodeError):
         request = None
-    if request is None or request.version != _VERSION:
+    if request is None or request.format_version != _VERSION:
         raise UsageError(f"{path} is damaged, or from a newer kernscope")
     return request

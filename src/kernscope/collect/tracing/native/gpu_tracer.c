@@ -33,7 +33,7 @@ typedef struct {
 
 typedef struct {
   uint32_t name, id, major, minor, units, clock_khz;
-  uint64_t memory;
+  uint64_t memory, uuid[2];
 } Gpu;
 
 /* They take no time worth showing, and a framework makes several for each launch. */
@@ -139,7 +139,7 @@ static void log_device(const DeviceRecord *d) {
   if (!row) return;
   row->major = d->computeCapabilityMajor, row->minor = d->computeCapabilityMinor;
   row->units = d->numMultiprocessors, row->clock_khz = d->coreClockRate;
-  row->memory = d->globalMemorySize;
+  row->memory = d->globalMemorySize, row->uuid[0] = d->uuid[0], row->uuid[1] = d->uuid[1];
   kernscope_commit(row, kernscope_name(d->name ? d->name : "NVIDIA GPU") | (uint64_t)d->id << 32);
 }
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -150,6 +151,7 @@ static int open_file(void) {
   copy(put_number(at, draft.start), ".records", sizeof ".records");
   long fd = syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   Header *mapped = NULL;
+  if (fd >= 0) syscall(SYS_flock, fd, LOCK_EX | LOCK_NB); /* for collect/tracing/lives.py */
   if (fd >= 0 && grow(0, PAGE))
     while (!(mapped = map(NULL, capacity, MAP_SHARED, fd)) && capacity > LARGEST_CHUNK)
       capacity /= 2;
@@ -306,7 +308,7 @@ static void find_rank(void) {
   const char *pairs = getenv("KERNSCOPE_TRACE_RANKS");
   char rank[64], size[64];
   for (int length; pairs && sscanf(pairs, "%63s %63s%n", rank, size, &length) == 2; pairs += length)
-    if (getenv(rank) && setting(rank) < setting(size))
+    if (getenv(rank) && setting(rank) < setting(size) && setting(size) > 1)
       return kernscope_set_rank((int)setting(rank), (int)setting(size));
 }
 
@@ -356,4 +358,10 @@ int kernscope_active(void) {
 
 __attribute__((destructor)) static void finish(void) {
   if (draft.pid == getpid()) draft.end = header->end = kernscope_now();
+}
+
+/* How shells and Python's multiprocessing end. It runs no destructor. */
+void _exit(int status) {
+  finish();
+  for (;;) syscall(SYS_exit_group, status);
 }
