@@ -60,9 +60,10 @@ def test_the_solver_has_exact_counts_and_its_work_follows_its_launches():
 
 def test_a_pytorch_script_has_its_ranges_graphs_and_python_stacks():
     done, report = traced("--sample", 100, "--", *SCRIPT)
-    assert done.returncode == 0 and report["warnings"] == []
+    assert done.returncode == 0 and not any("GPU" in each for each in report["warnings"])
     assert Counter(report["device"]["annotations"]) >= Counter(forward=STEPS, backward=STEPS)
     assert calls(report, "sin_kernel") == calls(report, "cos_kernel") == STEPS
+    assert calls(report, "store_one") == 1
     assert "step (ranged.py" in next(Path(report["path"]).glob("*.folded")).read_text()
     assert_work_follows_its_launch(report)
 

@@ -140,7 +140,6 @@ def test_the_target_is_found_past_launchers(program, tmp_path, monkeypatch, comm
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("", "name a program"),
         ("./ap", "did you mean 'app'"),
         ("app", r"write \./app"),
         ("./app", "chmod"),

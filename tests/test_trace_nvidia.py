@@ -50,7 +50,9 @@ def kernels(report):
     return sum(row.calls for row in report.device.kernels) if report.device else 0
 
 
-def test_calls_work_and_arrows_are_on_the_wall_clock(traced):
+@pytest.mark.parametrize("variable", ["STAND_IN_OLD_CUPTI", "STAND_IN_NEW_CUPTI"])
+def test_calls_work_and_arrows_are_on_the_wall_clock(traced, monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
     report = traced(
         "start(); gpu.fake_device(); now = launch(); launch(runtime=0);"
         "gpu.fake_fill(0, ns(now + 10000), ns(now + 10500)); open('now', 'w').write(str(now))"
@@ -92,7 +94,7 @@ def test_finished_work_is_kept_however_the_program_ends(traced, ending, status):
 @pytest.mark.parametrize(
     ("code", "kept"),
     [
-        ("start(); launch(); take(); assert not gpu.fake_is_enabled(10); launch()", 1),
+        ("start(); launch(); take(); assert not any(map(gpu.fake_is_enabled, (4, 5, 10)))", 1),
         ("take(); start(); assert not gpu.fake_is_enabled(10); launch()", 0),
         ("start(); launch(); gpu.fake_takeover()", 0),
     ],

@@ -30,6 +30,16 @@ with torch.cuda.stream(torch.cuda.Stream()):
 torch.cuda.synchronize()
 
 match sys.argv[1:]:
+    case []:  # Triton launches through the driver, and not the runtime
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def store_one(pointer):
+            tl.store(pointer, 1.0)
+
+        store_one[(1,)](x)
+        torch.cuda.synchronize()
     case ["profile"]:
         with torch.profiler.profile() as profile:
             x.tan_()

@@ -1,6 +1,7 @@
 /* Stands in for libcupti. Its records are NVIDIA's own structures, so a field that the collector
  * declares in the wrong place reads wrongly. fake_* is what a driver would do on each launch. */
 #include <cupti.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,6 +24,15 @@ CUptiResult cuptiGetResultString(CUptiResult status, const char **text) {
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return enabled[kind] = 1, 0; }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return enabled[kind] = 0, 0; }
+static CUptiResult enable_one(int kind, int on) {
+  return getenv("STAND_IN_OLD_CUPTI") ? CUPTI_ERROR_NOT_SUPPORTED : (enabled[kind] = on, 0);
+}
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t on) {
+  return enable_one(CUPTI_ACTIVITY_KIND_DRIVER, on);
+}
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t on) {
+  return enable_one(CUPTI_ACTIVITY_KIND_RUNTIME, on);
+}
 int fake_is_enabled(int kind) { return enabled[kind]; }
 
 CUptiResult cuptiGetTimestamp(uint64_t *time) {

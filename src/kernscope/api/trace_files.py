@@ -108,8 +108,8 @@ def _write_trees(traced: Traced, named: Callable[[str], Path]) -> Iterator[Path]
     if (process.timeline.events.kind <= Kind.CALL).any():
         found["roctracer.txt", wall_clock.GPU_TITLE] = trees.gpu_tree(process)
     if traced.samples:
-        rows = stacks.tree(traced.samples, process.rank, list(process.threads))
-        found["sampling_cpu_clock.txt", wall_clock.SAMPLE_TITLE] = rows
+        sampled = stacks.tree(traced.samples, process.rank, list(process.threads))
+        found["sampling_cpu_clock.txt", wall_clock.SAMPLE_TITLE] = sampled
     for (name, title), rows in found.items():
         flat = traced.manifest.settings.flat_profile
         yield _write(named(name), wall_clock.text(trees.flat(rows) if flat else rows, title))

@@ -23,7 +23,7 @@ MAGIC = b"\x7fELF"
 X86_64 = 62
 DEBUG_ROOT = Path("/usr/lib/debug")
 _HEADER = struct.Struct("<4s2B10x2H4x3Q8xH2x2H")
-_SEGMENT = struct.Struct("<2I2Q8x2Q8x")
+_SEGMENT = struct.Struct("<2I2Q8xQ16x")
 _SECTION = struct.Struct("<2I4QI20x")
 _NOTE = struct.Struct("<3I")
 _SYMBOL = np.dtype(
@@ -135,7 +135,7 @@ class Elf:
         self.entry: int = entry
         self.position_independent: bool = kind == _POSITION_INDEPENDENT
         table = self._bytes(segments_at, header[8] * _SEGMENT.size)
-        every = [Segment(*fields[:5]) for fields in _SEGMENT.iter_unpack(table)]
+        every = [Segment(*fields) for fields in _SEGMENT.iter_unpack(table)]
         self.segments = [segment for segment in every if segment.kind == _LOAD]
         self._others = [segment for segment in every if segment.kind != _LOAD]
         table = self._bytes(sections_at, header[9] * _SECTION.size)

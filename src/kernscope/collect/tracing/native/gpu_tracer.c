@@ -197,6 +197,21 @@ void flush_everything(void) {
   pthread_mutex_unlock(&turn);
 }
 
+/* One by one, which costs a launch from PyTorch 1 µs less than enabling all but the queries. An
+ * older CUPTI can only record them all. */
+static void switch_calls(int on) {
+  char name[128];
+  int switched = 0;
+  for (uint32_t id = 1; id < CALLBACKS; id++) {
+    if (call_name(DOMAIN_DRIVER, id, name))
+      switched |= !cupti_call("cuptiActivityEnableDriverApi", id, on, 0);
+    if (call_name(DOMAIN_RUNTIME, id, name))
+      switched |= !cupti_call("cuptiActivityEnableRuntimeApi", id, on, 0);
+  }
+  for (int kind = KIND_DRIVER; !switched && kind <= KIND_RUNTIME; kind++)
+    cupti_call(on ? "cuptiActivityEnable" : "cuptiActivityDisable", kind, 0, 0);
+}
+
 /* Leaves CUPTI as we found it, so that the program's own profiler works. */
 static void hand_over(void) {
   if (__atomic_exchange_n(&taken, 1, __ATOMIC_SEQ_CST) || owner != getpid()) return;
@@ -204,6 +219,7 @@ static void hand_over(void) {
   if (!ended) {
     for (int *kind = kinds; *kind; kind++) cupti_call("cuptiActivityDisable", *kind, 0, 0);
     cupti_call("cuptiActivityDisable", KIND_CONTEXT, 0, 0);
+    switch_calls(0);
     flush_for_good();
     cupti_call("cuptiSetThreadIdType", PTHREAD_IDS, 0, 0);
     note_takeover();
@@ -234,22 +250,8 @@ static void choose_kinds(const char *chosen) {
   int *kind = kinds;
   *kind++ = KIND_DEVICE;
   if (strstr(chosen, "kernels")) *kind++ = KIND_CONCURRENT_KERNEL;
-  if (strstr(chosen, "calls")) *kind++ = KIND_RUNTIME, *kind++ = KIND_DRIVER;
   if (strstr(chosen, "copies"))
     *kind++ = KIND_MEMCPY, *kind++ = KIND_PEER_MEMCPY, *kind++ = KIND_MEMSET;
-}
-
-/* Since CUDA 12.5. Before it they are recorded, and left out afterwards. */
-static void spare_queries(void) {
-  char name[128];
-  for (uint32_t id = 1; id < CALLBACKS; id++)
-    for (int domain = DOMAIN_DRIVER; domain <= DOMAIN_RUNTIME; domain++) {
-      name[0] = 0;
-      if (!call_name(domain, id, name) && name[0])
-        cupti_call(domain == DOMAIN_DRIVER ? "cuptiActivityEnableDriverApi"
-                                           : "cuptiActivityEnableRuntimeApi",
-                   id, 0, 0);
-    }
 }
 
 int InitializeInjection(void) {
@@ -270,7 +272,7 @@ int InitializeInjection(void) {
          problem);
     return 1;
   }
-  if (strstr(chosen, "calls")) spare_queries();
+  if (strstr(chosen, "calls")) switch_calls(1);
   owner = getpid();
   atexit(flush_everything);
   start_flushing();
