@@ -142,7 +142,7 @@ def gpu(rounds):
     met = True
     for name, bare, count in (
         ("CUDA", ["./launches", "empty", LAUNCHES], rounds),
-        ("PyTorch", [sys.executable, "-c", TORCH, LAUNCHES], min(rounds, 3)),
+        ("PyTorch", [sys.executable, "-c", TORCH, LAUNCHES], min(rounds, 5)),
     ):
         traced = [*KERNSCOPE, "trace", "-q", "-o", "runs", "--", *bare]
         pairs = paired(
