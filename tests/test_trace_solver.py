@@ -106,3 +106,11 @@ def test_the_launcher_itself_may_be_the_traced_command():
     assert [Path(name).name for name in report.files][:3] == [
         *("perfetto-trace-merged.proto", "perfetto-trace-0.proto", "wall_clock-0.txt")
     ]
+
+
+def test_ranks_that_all_fail_are_not_called_missing():
+    program, launcher = solver("mpich", Path.cwd())
+    failing = f"{program} --iterations 7 --size 50; exit 1"
+    done = kernscope("trace", "-o", "out", "--", "sh", "-c", failing, launcher=launcher)
+    assert done.returncode == 1 and "(and 1 more) exited with status 1" in done.stderr
+    assert "recorded on only" not in done.stderr

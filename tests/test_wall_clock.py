@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 from support import shared, write
 
+import kernscope
 from kernscope.formats.tracing import wall_clock
 from kernscope.model.call_tree import CallRow
 from kernscope.model.errors import UsageError
@@ -159,5 +160,6 @@ def test_a_folder_gives_one_file_a_rank_from_its_newest_run(tmp_path):
     found = wall_clock.find(tmp_path)
     assert [path.name for path in found] == [f"wall_clock-{n}.json" for n in (0, 2, 10)]
     assert [wall_clock.read(path)[0].rank for path in found] == [0, 2, 10]
+    assert kernscope.report(tmp_path).summary[-1] == "These are sums over 3 files."
     assert wall_clock.read(*wall_clock.find(tmp_path / "old"))[0].rank is None
     assert wall_clock.find(tmp_path / "absent") == []

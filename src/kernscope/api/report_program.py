@@ -120,7 +120,8 @@ def of_wall_clocks(path: Path, found: Sequence[Path], rank: int | None) -> Progr
         rows = [row for row in rows if row.rank == rank]
     functions = tuple(trees.summary(rows, sys.maxsize))
     result = ProgramReport(path=str(path), summary=(), functions=functions, tree=tuple(rows))
-    return structs.replace(result, summary=summary_of(result, None))
+    summed = [f"These are sums over {len(found):,} files."] * (len(found) > 1 and rank is None)
+    return structs.replace(result, summary=(*summary_of(result, None), *summed))
 
 
 def exit_status(manifest: Manifest) -> int | None:

@@ -125,7 +125,12 @@ def _finish(records: Path, manifest: Manifest, place: launchers.Place | None) ->
                 )
             elif manifest.status:
                 _wait_for_merge(records)
-            return structs.replace(result, partial=True, files=tuple(map(str, written)))
+            # From one rank's records, the others would be called missing.
+            of_all = result.mpi.warnings if result.mpi else ()
+            own = tuple(each for each in result.warnings if each not in of_all)
+            return structs.replace(
+                result, partial=True, warnings=own, files=tuple(map(str, written))
+            )
         run = runs.read(records, run_folder.read(records)[0])
     analysis = trace_files.analyzed(run.traced)
     written[:0] = trace_files.write_merged(run, folder, analysis)
