@@ -5,7 +5,8 @@ MPICC ?= mpicc
 MPICXX ?= mpicxx
 NVCC ?= nvcc
 HIPCC ?= hipcc
-CUDA_HOME ?= $(dir $(realpath $(shell command -v $(NVCC))))..
+# nvcc knows its own folder, also behind a wrapper script.
+CUDA_HOME ?= $(shell $(NVCC) --dryrun -c gpu.cu 2>&1 | sed -n 's/^.. TOP=//p')
 ROCM_PATH ?= /opt/rocm
 CFLAGS ?= -O2 -g -Wall -Wextra
 NVCCFLAGS ?= -O2 -arch=native
