@@ -1,7 +1,5 @@
 """Sensors and counters on a real GPU, against a load that is known."""
 
-import os
-import shutil
 import socket
 import time
 
@@ -66,8 +64,6 @@ def test_tracks_follow_a_known_load(tmp_path):
     print(f"starting took {(began - asked) / MS:.0f} ms, ending {(now() - leaving) / MS:.0f} ms")
     print(f"busy from {start} to {end}, {calls} calls; idle {idle}; cached {cached}")
     print(f"since 1970: add {time.time_ns() - now()}", *warnings, sep="\n")
-    for file in tmp_path.glob("*.series") if "OUT" in os.environ else ():
-        shutil.copy(file, os.environ["OUT"])
     by_host = series.read(tmp_path)
     print(*summary(by_host), sep="\n")
     own = by_host[socket.gethostname()]

@@ -139,10 +139,7 @@ def test_the_solver_on_two_ranks_of_an_h100():
             Path(member.name).parent.mkdir(parents=True, exist_ok=True)
             Path(member.name).write_bytes(archive.extractfile(member).read())
     report = kernscope.report(".", perfetto="all.proto", split_by=["relax"])
-    assert [warning[:25] for warning in report.warnings] == [
-        "too small or not safe to ",
-        "several ranks share a GPU",
-    ]
+    assert [warning[:25] for warning in report.warnings] == ["several ranks share a GPU"]
     assert report.device.devices[0].name == "NVIDIA H100 80GB HBM3"
     assert {row.short_name: row.calls for row in report.device.kernels} == {
         "relax_kernel": 20 + 3 * 20,
