@@ -62,8 +62,7 @@ def test_tracks_follow_a_known_load(tmp_path):
         time.sleep(0.1)
         leaving = now()
     print(f"starting took {(began - asked) / MS:.0f} ms, ending {(now() - leaving) / MS:.0f} ms")
-    print(f"busy from {start} to {end}, {calls} calls; idle {idle}; cached {cached}")
-    print(f"since 1970: add {time.time_ns() - now()}", *warnings, sep="\n")
+    print(*warnings, sep="\n")
     by_host = series.read(tmp_path)
     print(*summary(by_host), sep="\n")
     own = by_host[socket.gethostname()]
