@@ -124,3 +124,27 @@ def test_inputs_are_unreadable_until_their_key_is_given(key):
     copy_masked(masked, plain, key)
     copy_masked(again, masked, key)
     assert torch.equal(again, plain) and not torch.equal(masked, plain)
+
+
+def test_the_map_shows_a_wrong_last_tile_and_a_lone_element():
+    expected = torch.ones(2, 1, 64, 640)
+    actual = expected.clone()
+    actual[..., 625:] = 0
+    actual[1, 0, 0, 0] = 0
+    drawn = mismatch(actual, expected).map
+    assert drawn.shape == (2, 1, 64, 640)
+    assert drawn.cells == tuple(("0" if row == 16 else ".") + "." * 61 + "5#" for row in range(32))
+
+
+@given(st.lists(st.integers(1, 90), max_size=3), st.integers(0, 2**31))
+def test_a_cell_of_the_map_is_marked_just_where_its_elements_are_wrong(shape, seed):
+    marks = np.random.default_rng(seed).random(shape) < (0.002, 0.5, 1)[seed % 3]
+    found = mismatch(torch.tensor(marks * 1), torch.zeros(shape, dtype=torch.int64))
+    assert bool(found) == marks.any()
+    if found:
+        grid = error_map.Grid.of(tuple(shape))
+        flat = np.reshape(marks, (grid.rows, grid.columns))
+        bands = np.split(flat, error_map.edges(grid.rows, grid.down)[1:-1])
+        for band, line in zip(bands, found.map.cells, strict=True):
+            cells = np.split(band, error_map.edges(grid.columns, grid.across)[1:-1], axis=1)
+            assert [(c.any(), c.all()) for c in cells] == [(m != ".", m == "#") for m in line]

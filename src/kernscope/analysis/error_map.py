@@ -1,11 +1,53 @@
 """Saying where in a tensor the wrong elements lie."""
 
+import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kernscope.model.results import ErrorMap
+
 _MOST_RUNS = 3
+_MOST_CELLS_DOWN, _MOST_CELLS_ACROSS = 32, 64
+
+
+class Grid(NamedTuple):
+    """A tensor as `rows` by `columns` elements, in `down` by `across` cells."""
+
+    shape: tuple[int, ...]
+    rows: int
+    columns: int
+    down: int
+    across: int
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> "Grid":
+        *leading, columns = [size for size in shape if size != 1] or [1]
+        rows = math.prod(leading)
+        return cls(
+            shape, rows, columns, min(rows, _MOST_CELLS_DOWN), min(columns, _MOST_CELLS_ACROSS)
+        )
+
+    def cell(self, flat: Any) -> Any:
+        """The cell of each flat index, in an array or a tensor."""
+        row, column = flat // self.columns, flat % self.columns
+        return row * self.down // self.rows * self.across + column * self.across // self.columns
+
+    def drawn(self, wrong: NDArray[np.int64]) -> ErrorMap:
+        """`wrong` counts the wrong elements of each cell."""
+        sizes = np.outer(
+            np.diff(edges(self.rows, self.down)), np.diff(edges(self.columns, self.across))
+        )
+        counts = wrong.reshape(sizes.shape)
+        marks = np.where(counts > 0, np.array(list("0123456789#"))[counts * 10 // sizes], ".")
+        return ErrorMap(self.shape, tuple(map("".join, marks)))
+
+
+def edges(size: int, cells: int) -> list[int]:
+    """The first index of each cell, and then `size`."""
+    return [-(-number * size // cells) for number in range(cells + 1)]
 
 
 def describe(axes: Sequence[NDArray[np.bool_]], wrong: int) -> str:

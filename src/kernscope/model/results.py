@@ -69,6 +69,18 @@ class Timing(Struct, frozen=True, kw_only=True):
         return sum(map(len, self.samples_us))
 
 
+class ErrorMap(Struct, frozen=True):
+    """Where in a tensor of `shape` the wrong elements lie, as rows of characters.
+
+    Axes of size 1 are left out. The last of the others runs across, and the rest run down together.
+    A cell is "." if nothing in it is wrong, "#" if all is, and otherwise the digit of its tenths.
+    Of n indices in m cells, cell k starts at index ceil(k × n / m).
+    """
+
+    shape: tuple[int, ...]
+    cells: tuple[str, ...]
+
+
 class Mismatch(Struct, frozen=True, kw_only=True):
     """How one tensor differs from the baseline's. Values are text, as JSON has no NaN."""
 
@@ -82,6 +94,7 @@ class Mismatch(Struct, frozen=True, kw_only=True):
     atol: float
     rtol: float
     basis: str = ""
+    map: ErrorMap | None = None
 
 
 class Checks(Struct, frozen=True, kw_only=True):

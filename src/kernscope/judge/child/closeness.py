@@ -158,6 +158,8 @@ def _exact_shares(got: Tensor, want: Tensor, bound: Bound, slack: list[Tensor]) 
 def _locate(name: str, actual: Tensor, bound: Bound, limit: float) -> Mismatch | None:
     shape = tuple(bound.centre.shape)
     axes = [torch.zeros(size, dtype=torch.bool) for size in shape]
+    grid = error_map.Grid.of(shape)
+    cells = torch.zeros(grid.down * grid.across, dtype=torch.int64)
     wrong, worst, worst_error = 0, 0, -1.0
     size = _CHUNKS[bound.centre.is_cpu]
     actual, expected = actual.reshape(-1), bound.centre.reshape(-1)
@@ -170,6 +172,7 @@ def _locate(name: str, actual: Tensor, bound: Bound, limit: float) -> Mismatch |
             worst, worst_error = number * size + int(at), float(largest)
         wrong += len(indices)
         indices += number * size
+        cells += torch.bincount(grid.cell(indices), minlength=len(cells)).cpu()
         for marks in reversed(axes):
             seen = torch.zeros(len(marks), dtype=torch.bool, device=indices.device)
             marks |= seen.index_fill_(0, indices % len(marks), True).cpu()
@@ -188,6 +191,7 @@ def _locate(name: str, actual: Tensor, bound: Bound, limit: float) -> Mismatch |
         atol=bound.atol,
         rtol=bound.rtol,
         basis=bound.basis,
+        map=grid.drawn(cells.numpy()),
     )
 
 
