@@ -14,7 +14,7 @@ from kernscope.formats.traces.builder import Builder
 from kernscope.model.call_tree import CallRow, callers
 from kernscope.model.recording import Process
 from kernscope.model.timeline import NONE, Kind, Lane
-from kernscope.present import call_tree, text
+from kernscope.present import call_tree, sections, text
 
 # An event's kind goes by its first letter, and any other is a function.
 KINDS = {"R": Kind.ANNOTATION, "c": Kind.CALL, "K": Kind.KERNEL}
@@ -235,18 +235,18 @@ def test_a_pruned_tree_sums_the_ranks_and_keeps_the_way_to_long_work():
     assert outline(trees.pruned(rows, 1)) == [("launch", 1, 1, 1), (" k", 1, 9, 9)]
 
 
-def printed(show, rows):
+def printed(parts_of, rows):
     file = io.StringIO()
-    show(text.console(file), rows)
+    sections.show(text.console(file), parts_of(rows))
     return file.getvalue()
 
 
 def test_the_tables_show_ranks_and_depth():
-    lines = printed(call_tree.show_functions, trees.summary(RANKS, 5)).splitlines()
+    lines = printed(call_tree.function_parts, trees.summary(RANKS, 5)).splitlines()
     assert " ".join(lines[4].split()) == "solve 2 130.0 µs 130.0 µs 65 % 35.00 µs (1) 95.00 µs (0)"
     assert "GPU work" in lines
-    assert "\n  solve" in printed(call_tree.show_tree, trees.pruned(RANKS, 5))
-    assert not printed(call_tree.show_tree, trees.flat(RANKS))
+    assert "\n  solve" in printed(call_tree.tree_parts, trees.pruned(RANKS, 5))
+    assert not printed(call_tree.tree_parts, trees.flat(RANKS))
 
 
 @pytest.mark.parametrize(
@@ -262,5 +262,5 @@ def test_the_tables_show_ranks_and_depth():
 )
 def test_long_names_are_tamed(name, short):
     rows = [row(name, 0, [9], 5), row("f(int)", 1, [3]), row("f(long)", 1, [1])]
-    lines = printed(call_tree.show_tree, rows).splitlines()[4:]
+    lines = printed(call_tree.tree_parts, rows).splitlines()[4:]
     assert [line.strip().split("  ")[0] for line in lines] == [short, "f", "f (2)"]

@@ -17,7 +17,8 @@ from kernscope.model.mpi import MpiLog, MpiReport, Parts, Role
 from kernscope.model.recording import Process
 from kernscope.model.timeline import Kind, Lane
 from kernscope.present import text
-from kernscope.present.mpi import conclusion, show_mpi
+from kernscope.present.mpi import conclusion, parts_of
+from kernscope.present.sections import show
 
 US, MS, SECOND = 10**3, 10**6, 10**9
 EPOCH, LATENCY = 1_800_000_000 * SECOND, 2 * US
@@ -340,6 +341,6 @@ def test_the_report_is_shown_and_survives_json():
     assert conclusion(report).startswith("Rank 1 holds the others up")
     assert conclusion(stencil([1, 1]).finish().report).startswith("The 2 ranks spent")
     output = io.StringIO()
-    show_mpi(text.console(output), report, 10)
+    show(text.console(output), parts_of(report, 10))
     for words in ("1 (straggler)", "MPI_Allreduce", "2.50 MB", "-2.00 s"):
         assert words in output.getvalue()

@@ -21,7 +21,8 @@ from kernscope.formats.tracing import process
 from kernscope.formats.tracing.records import Records
 from kernscope.model.trace_settings import TraceSettings
 from kernscope.present import text
-from kernscope.present.mpi import show_mpi
+from kernscope.present.mpi import parts_of
+from kernscope.present.sections import show
 
 PROGRAMS = ROOT / "tests/programs"
 HOST = """
@@ -240,7 +241,7 @@ def test_damaged_records_are_still_analysed(scene, tmp_path):
         log = mpi_records.read(Records(damaged))
         report = analyze(run.processes, [log, run.logs[1]]).report
         assert report.matched_messages <= 40
-        show_mpi(text.console(io.StringIO()), report, 3)
+        show(text.console(io.StringIO()), parts_of(report, 3))
 
     settings(max_examples=25)(check)()
 

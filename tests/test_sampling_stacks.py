@@ -17,7 +17,8 @@ from kernscope.formats.tracing.records import MAGIC, Records, Stream
 from kernscope.model.samples import Frame, Function, Samples
 from kernscope.model.timeline import NONE
 from kernscope.present import text
-from kernscope.present.stacks import show_stacks
+from kernscope.present.sections import show
+from kernscope.present.stacks import parts_of
 
 QUICK = settings(max_examples=40)
 # A thread, its time off the CPU and then on it, and its stack from the outside in.
@@ -88,7 +89,7 @@ def test_the_report_says_how_sure_it_is_and_of_what():
     assert report.functions[0].self_margin == pytest.approx(0.1336, abs=1e-4)
     assert [row.name for row in report.callers] == ["a"]
     assert msgspec.json.decode(msgspec.json.encode(report), type=type(report)) == report
-    show_stacks(text.console(shown := io.StringIO()), report)
+    show(text.console(shown := io.StringIO()), parts_of(report))
     for words in ("25 of 25", "of CPU time: 50.00 µs", "on a CPU for 50 %", "So few samples"):
         assert words in shown.getvalue()
     assert stacks.hottest([], 5).samples == 0

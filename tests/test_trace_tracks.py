@@ -33,7 +33,8 @@ from kernscope.model.device import Device
 from kernscope.model.recording import Series
 from kernscope.model.trace_settings import TraceSettings
 from kernscope.present import text
-from kernscope.present.tracks import show_tracks
+from kernscope.present.sections import show
+from kernscope.present.tracks import parts_of
 
 HOST, MS, ALWAYS = socket.gethostname(), 10**6, (0, 2**62)
 GPUS = [Device(kind="cuda", name="H100", index=at, uuid=f"GPU-{at}") for at in range(2)]
@@ -279,7 +280,7 @@ def test_the_table():
     own = [track("Use", "%", 0, 100), track("Memory in use", "bytes", 1 << 29, 3 << 29)]
     found, page = summary({f"n{at}": own for at in range(9)}), io.StringIO()
     assert msgspec.json.decode(msgspec.json.encode(found))[0]["mean"] == 75
-    show_tracks(text.console(page), found)
+    show(text.console(page), parts_of(found))
     lines = [" ".join(line.split()) for line in page.getvalue().splitlines()]
     assert "Use n0 GPU 0 75 % 0 % 100 % 4.00 s" in lines
     assert "Memory in use n7 GPU 0 1.25 GiB 512 MiB 1.50 GiB 4.00 s" in lines

@@ -15,11 +15,12 @@ from kernscope.model.benchmark import (
     Throughput,
 )
 from kernscope.model.benchmark_config import Load
-from kernscope.present.sections import section, told_apart
-from kernscope.present.text import duration, percent, plain
+from kernscope.present.cells import count, duration, number, percent
+from kernscope.present.sections import Table, show, told_apart
+from kernscope.present.text import plain
 
 _KERNELS = 10
-_LATENCIES = {
+LATENCIES = {
     "ttft": "TTFT, to the first token",
     "tpot": "TPOT, for each later token",
     "itl": "ITL, between chunks",
@@ -45,13 +46,16 @@ def rate(value: float) -> str:
 
 
 def show_benchmark(console: Console, result: BenchmarkResult, with_warnings: bool = False) -> None:
-    console.print(plain(_title(result), "bold"))
+    console.print(plain(title_of(result), "bold"))
     console.print(plain(f"Requests of {load_words(result.load)}"))
     if len(result.points) > 1:
-        _sweep(console, result)
-    best = next((p for p in result.points if p.concurrency == result.concurrency), None)
+        show(console, [sweep_table(result)])
+    best = headline(result)
     if best and best.throughput and best.latency:
-        _point(console, best, best.throughput, best.latency, result.load)
+        first, *others = sentences(best, best.throughput, result.load)
+        console.print()
+        console.print(plain(first, "bold"))
+        show(console, [*others, "", latency_table(best.latency), on_intervals(best)])
     _trace(console, result)
     console.print()
     for error in result.errors:
@@ -68,8 +72,8 @@ def show_benchmark(console: Console, result: BenchmarkResult, with_warnings: boo
 
 def show_plan(console: Console, plan: BenchmarkPlan) -> None:
     """What it prints can be pasted into a shell."""
-    for number, step in enumerate(plan.steps, start=1):
-        console.print(plain(f"# {number}. {step}"))
+    for place, step in enumerate(plan.steps, start=1):
+        console.print(plain(f"# {place}. {step}"))
     for launch in plan.launches:
         console.print()
         console.print(plain(f"# {_PHASES[launch.phase]}", "bold"))
@@ -82,13 +86,17 @@ def show_plan(console: Console, plan: BenchmarkPlan) -> None:
         console.print(plain(shlex.join(launch.command)))
 
 
-def _title(result: BenchmarkResult) -> str:
+def headline(result: BenchmarkResult) -> LoadPoint | None:
+    return next((p for p in result.points if p.concurrency == result.concurrency), None)
+
+
+def title_of(result: BenchmarkResult) -> str:
     name = "The server" if result.framework == "custom" else result.framework
     version = f" {result.versions['server']}" if "server" in result.versions else ""
     label = f", labelled {result.precision}" if result.precision else ""
-    count = len(result.devices)
+    gpus = len(result.devices)
     where = (
-        f"on {f'{count} × ' * (count > 1)}{result.devices[0].name}" if count else f"at {result.url}"
+        f"on {f'{gpus} × ' * (gpus > 1)}{result.devices[0].name}" if gpus else f"at {result.url}"
     )
     return f"{name}{version} {where}{f', serving {result.model}' * bool(result.model)}{label}"
 
@@ -104,18 +112,15 @@ def _ms(value: float | None) -> str:
     return duration(None if value is None else value * 1e3)
 
 
-def _point(
-    console: Console, point: LoadPoint, rates: Throughput, latency: Latency, load: Load
-) -> None:
+def sentences(point: LoadPoint, rates: Throughput, load: Load) -> Iterator[str]:
     def of(name: str) -> str:
         return rate(getattr(rates, name)) + _spread(getattr(rates, name), rates.intervals, name)
 
-    console.print()
     cut_off = "" if point.finished else ", before the load was cut off"
     flying = f"{'up to ' * bool(load.request_rate)}{point.most_in_flight} in flight"
     said = f"{of('output_throughput')} output tokens a second, with {flying}"
-    console.print(plain(said + cut_off, "bold"))
-    console.print(
+    yield said + cut_off
+    yield (
         f"{rates.completed_requests:,} of {point.num_prompts:,} requests in "
         f"{duration(rates.duration_seconds * 1e6)}: {of('request_throughput')} requests and "
         f"{of('total_token_throughput')} tokens in all, a second"
@@ -123,9 +128,12 @@ def _point(
     if rates.request_goodput is not None:
         limits = ", ".join(f"{name.upper()} {ms:g} ms" for name, ms in load.goodput.items())
         share = percent(rates.request_goodput / rates.request_throughput)
-        console.print(f"Goodput: {of('request_goodput')} requests a second; {share} met {limits}")
+        yield f"Goodput: {of('request_goodput')} requests a second; {share} met {limits}"
     if point.gpu_monitor:
-        console.print(f"A GPU under load: {', '.join(_sensors(point.gpu_monitor))}")
+        yield f"A GPU under load: {', '.join(_sensors(point.gpu_monitor))}"
+
+
+def latency_table(latency: Latency) -> Table:
     rows = (
         [
             title,
@@ -135,15 +143,16 @@ def _point(
                 for name in ("mean_ms", "median_ms", "p99_ms", "std_ms")
             ),
         ]
-        for key, title in _LATENCIES.items()
+        for key, title in LATENCIES.items()
         for figures in [getattr(latency, key)]
     )
-    console.print()
-    section(console, "", ["Latency"], ["Mean", "Median", "p99", "Std"], rows, spare=["Std"])
-    if rates.intervals:
-        console.print("± gives a 95 % interval, where there were enough samples for one.")
-    else:
-        console.print(f"Intervals need {3 * point.most_in_flight} requests or more.")
+    return Table("", ["Latency"], ["Mean", "Median", "p99", "Std"], rows, spare=["Std"])
+
+
+def on_intervals(point: LoadPoint) -> str:
+    if point.throughput and point.throughput.intervals:
+        return "± gives a 95 % interval, where there were enough samples for one."
+    return f"Intervals need {3 * point.most_in_flight} requests or more."
 
 
 def _sensors(monitor: GpuMonitor) -> Iterator[str]:
@@ -158,7 +167,7 @@ def _sensors(monitor: GpuMonitor) -> Iterator[str]:
     yield f"in {monitor.sample_count} sample{'s' * (monitor.sample_count != 1)}"
 
 
-def _sweep(console: Console, result: BenchmarkResult) -> None:
+def sweep_table(result: BenchmarkResult) -> Table:
     def row(point: LoadPoint) -> list[str]:
         rates, latency = point.throughput, point.latency
         label = f"{point.concurrency}{'' if point.finished else ' (cut off)'}"
@@ -168,7 +177,7 @@ def _sweep(console: Console, result: BenchmarkResult) -> None:
         spread = _spread(rates.output_throughput, rates.intervals, "output_throughput")
         return [
             label,
-            rate(rates.output_throughput) + spread,
+            number(rate(rates.output_throughput) + spread, rates.output_throughput),
             "-" if rates.request_goodput is None else rate(rates.request_goodput),
             _ms(latency.ttft.median_ms),
             _ms(latency.ttft.p99_ms),
@@ -179,7 +188,7 @@ def _sweep(console: Console, result: BenchmarkResult) -> None:
 
     figures = ["Output tokens/s", "Good requests/s", "TTFT", "TTFT p99", "TPOT", "E2EL", "Failed"]
     title = "Throughput against latency (medians)"
-    section(console, title, ["CONC"], figures, map(row, result.points), spare=["TTFT p99"])
+    return Table(title, ["CONC"], figures, map(row, result.points), spare=["TTFT p99"])
 
 
 def _trace(console: Console, result: BenchmarkResult) -> None:
@@ -187,22 +196,23 @@ def _trace(console: Console, result: BenchmarkResult) -> None:
         return
     console.print()
     console.print(plain("Profiled afterwards, on the first rank", "bold"))
-    for sentence in result.trace_summary:
-        console.print(plain(sentence), soft_wrap=False)
+    show(console, result.trace_summary)
     stages = result.tracelens_analysis.stage_results.values() if result.tracelens_analysis else ()
     rows = (
-        [stage.stage, f"{stage.steps:,}", _ms(stage.time_ms), _ms(stage.time_ms / stage.steps)]
+        [stage.stage, count(stage.steps), _ms(stage.time_ms), _ms(stage.time_ms / stage.steps)]
         for stage in stages
     )
     if stages:
-        console.print()
-    section(console, "", ["Stage"], ["Steps", "Time", "A step"], rows)
+        show(console, ["", Table("", ["Stage"], ["Steps", "Time", "A step"], rows)])
+    show(console, ["", kernel_table(result)])
+    console.print(plain(f"For more: kernscope report {shlex.quote(result.workspace_dir)}"))
+
+
+def kernel_table(result: BenchmarkResult) -> Table:
     top = result.kernel_summary[:_KERNELS]
     rows = (
-        [name, f"{kernel.calls:,}", _ms(kernel.time_ms), percent(kernel.percent / 100)]
+        [name, count(kernel.calls), _ms(kernel.time_ms), percent(kernel.percent / 100)]
         for name, kernel in zip(told_apart(kernel.name for kernel in top), top, strict=True)
     )
-    console.print()
     noun = "Operator" if result.trace_clock == "host" else "Kernel"
-    section(console, "", [noun], ["Calls", "Time", "Share"], rows)
-    console.print(plain(f"For more: kernscope report {shlex.quote(result.workspace_dir)}"))
+    return Table("", [noun], ["Calls", "Time", "Share"], rows)

@@ -2,14 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-
-from rich.console import Console
+from collections.abc import Iterator, Sequence
 
 from kernscope.analysis.kernel_names import NAME_WIDTH, short_name
 from kernscope.model.call_tree import CallKind, CallRow, FunctionTime
-from kernscope.present.sections import cut, section
-from kernscope.present.text import duration, percent
+from kernscope.present.cells import count, duration, named, number, percent
+from kernscope.present.sections import Part, Table, cut
 
 _KINDS: dict[CallKind, str] = {
     "program": "program",
@@ -23,19 +21,18 @@ _NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]| \[clone [^\]]*\]|(?
 _TOKEN = re.compile(r"\boperator(?:\(\)|[-<>=]+ ?)|.", re.DOTALL)
 
 
-def show_functions(console: Console, rows: Sequence[FunctionTime]) -> None:
+def function_parts(rows: Sequence[FunctionTime]) -> Iterator[Part]:
     """`rows` are from `trees.summary`."""
-    _functions(console, "Calls, by self time", [row for row in rows if row.kind != "gpu_work"])
-    _functions(console, "GPU work", [row for row in rows if row.kind == "gpu_work"])
+    yield from _functions("Calls, by self time", [row for row in rows if row.kind != "gpu_work"])
+    yield from _functions("GPU work", [row for row in rows if row.kind == "gpu_work"])
 
 
-def show_tree(console: Console, rows: Sequence[CallRow]) -> None:
+def tree_parts(rows: Sequence[CallRow]) -> Iterator[Part]:
     """`rows` are from `trees.pruned`. A flat profile has no tree to show."""
     if not any(row.depth for row in rows):
         return
     names = _names(rows)
-    section(
-        console,
+    yield Table(
         "Call tree",
         ["Name", "Kind"],
         ["Samples" if _are_samples(rows) else "Calls", "Total", "Self", "Mean"],
@@ -43,7 +40,7 @@ def show_tree(console: Console, rows: Sequence[CallRow]) -> None:
             [
                 _indent(row.depth) + names[row.name],
                 _KINDS.get(row.kind, ""),
-                f"{row.calls:,}" if row.calls else "-",
+                count(row.calls or None),
                 duration(row.total_us),
                 duration(row.self_us),
                 duration(row.total_us / row.calls if row.calls and row.kind != "sample" else None),
@@ -54,11 +51,10 @@ def show_tree(console: Console, rows: Sequence[CallRow]) -> None:
     )
 
 
-def _functions(console: Console, title: str, rows: Sequence[FunctionTime]) -> None:
+def _functions(title: str, rows: Sequence[FunctionTime]) -> Iterator[Part]:
     is_work = all(row.kind == "gpu_work" for row in rows)
     names = _names(rows)
-    section(
-        console,
+    yield Table(
         title,
         ["Name", "Kind"],
         [
@@ -69,7 +65,7 @@ def _functions(console: Console, title: str, rows: Sequence[FunctionTime]) -> No
             [
                 names[row.name],
                 "" if is_work else _KINDS.get(row.kind, ""),
-                f"{row.calls:,}" if row.calls else "-",
+                count(row.calls or None),
                 duration(row.total_us),
                 duration(None if is_work else row.self_us),
                 percent(row.self_share),
@@ -95,9 +91,9 @@ def _names(rows: Sequence[CallRow | FunctionTime]) -> dict[str, str]:
         else:
             alike[cut(name if kind == "range" else function_name(name), NAME_WIDTH)].append(name)
     return {
-        name: short + f" ({number})" * (number > 1)
+        name: named(short + f" ({place})" * (place > 1), name)
         for short, names in alike.items()
-        for number, name in enumerate(sorted(names), 1)
+        for place, name in enumerate(sorted(names), 1)
     }
 
 
@@ -124,4 +120,4 @@ def _indent(depth: int) -> str:
 
 
 def _on_rank(us: float | None, rank: int | None) -> str:
-    return "-" if us is None else f"{duration(us)} ({rank})"
+    return "-" if us is None else number(f"{duration(us)} ({rank})", us)

@@ -11,9 +11,10 @@ from kernscope.analysis.changes import largest_first
 from kernscope.model.diff import Change, ChangeOutcome, DiffResult
 from kernscope.model.settings import TOP_K
 from kernscope.present import serving_diff, text
+from kernscope.present.cells import duration, number
 from kernscope.present.profile_diff import show_metrics
 from kernscope.present.sections import cut
-from kernscope.present.text import duration, plain
+from kernscope.present.text import plain
 
 _WIDTH, _LEAST_NAME_WIDTH = 100, 20
 _MOST_FAILURES = 5
@@ -55,12 +56,12 @@ def show_diff(console: Console, result: DiffResult, top_k: int | None = None) ->
     wholes = filter(None, [result.total, result.span])
     _table(console, f"Time{per}", [*wholes, *result.breakdown], None)
     _table(console, "Stage, per step", result.stages, top)
-    _table(console, f"Category{per}", _changed(result.categories), top)
-    _table(console, f"Operator{per}", _changed(result.operators), top)
+    _table(console, f"Category{per}", changed(result.categories), top)
+    _table(console, f"Operator{per}", changed(result.operators), top)
     shapes = [part for row in result.operators for part in row.parts]
-    _table(console, f"Operator and shape{per}", _changed(shapes), top)
+    _table(console, f"Operator and shape{per}", changed(shapes), top)
     every = result.kind == "workloads"
-    _table(console, f"Kernel{per}", result.kernels if every else _changed(result.kernels), top)
+    _table(console, f"Kernel{per}", result.kernels if every else changed(result.kernels), top)
     show_metrics(console, result, top_k)
 
 
@@ -72,13 +73,13 @@ def _results(out: Console, kernels: Sequence[Change], top: int) -> None:
         for change in noted:
             out.print(plain(f"{change.label} {change.note}"))
     for change in ordered[:top]:
-        if parts := _changed(change.parts):
+        if parts := changed(change.parts):
             out.print()
             out.print(plain(f"In one call of {change.label}:"), end="")
             _table(out, "Device kernel", parts, top)
 
 
-def _changed(changes: Sequence[Change]) -> tuple[Change, ...]:
+def changed(changes: Sequence[Change]) -> tuple[Change, ...]:
     return largest_first(change for change in changes if change.outcome != "same")
 
 
@@ -88,18 +89,7 @@ def _table(
     shown = changes[:top]
     if not shown:
         return
-    columns = {
-        "Outcome": [_WORDS[change.outcome][0] for change in shown],
-        "A": [duration(change.before_us) for change in shown],
-        "B": [duration(change.after_us) for change in shown],
-    }
-    if not intervals:
-        columns["B - A"] = [_signed(change.delta_us) for change in shown]
-    if counted := any(change.before_calls or change.after_calls for change in shown):
-        columns["Calls"] = list(map(_calls, shown))
-    columns["Each call" if counted else "Change"] = [text.change(change.ratio) for change in shown]
-    if intervals:
-        columns["Interval"] = list(map(_interval, shown))
+    columns = columns_of(shown, intervals)
     used = sum(max(map(cell_len, [name, *cells])) + 2 for name, cells in columns.items())
     room = max((out.width if out.is_terminal else _WIDTH) - used, _LEAST_NAME_WIDTH)
     rows: list[list[str | Text]] = [
@@ -111,6 +101,24 @@ def _table(
     out.print()
     out.print(table)
     _more(out, len(changes) - len(shown))
+
+
+def columns_of(shown: Sequence[Change], intervals: bool) -> dict[str, Sequence[str]]:
+    """All but the names."""
+    columns: dict[str, Sequence[str]] = {
+        "Outcome": [_WORDS[change.outcome][0] for change in shown],
+        "A": [duration(change.before_us) for change in shown],
+        "B": [duration(change.after_us) for change in shown],
+    }
+    if not intervals:
+        columns["B - A"] = [number(_signed(change.delta_us), change.delta_us) for change in shown]
+    if counted := any(change.before_calls or change.after_calls for change in shown):
+        columns["Calls"] = [number(_calls(change), change.after_calls) for change in shown]
+    ratios = [number(text.change(change.ratio), change.ratio) for change in shown]
+    columns["Each call" if counted else "Change"] = ratios
+    if intervals:
+        columns["Interval"] = list(map(interval, shown))
+    return columns
 
 
 def _more(out: Console, count: int) -> None:
@@ -126,7 +134,7 @@ def _findings(result: DiffResult) -> Iterator[str]:
     if span := result.span:
         idle = f"Its idle time went {_went(span.parts[0])}"
         yield f"The {span.name}{per} went {_went(span)}: {_verdict(span)}. {idle}."
-    if stages := [row for row in _changed(result.stages) if row.gated]:
+    if stages := [row for row in changed(result.stages) if row.gated]:
         yield " ".join(f"A step of {s.name} went {_went(s)}: {_verdict(s)}." for s in stages)
     if result.not_compared:
         yield f"Not compared: {'; '.join(result.not_compared)}."
@@ -136,7 +144,7 @@ def _findings(result: DiffResult) -> Iterator[str]:
             yield f"Of {len(rows)} {noun}{'s' * (len(rows) != 1)}: {', '.join(found)}."
     # Between vendors most kernels have other names, and only the operators line up.
     rows = max(result.kernels, result.operators, key=_matched_us)
-    known = [row for row in _changed(rows) if row.outcome not in ("unsure", "untimed")]
+    known = [row for row in changed(rows) if row.outcome not in ("unsure", "untimed")]
     for sign, word in ((1, "rise"), (-1, "fall")):
         if row := next((row for row in known if sign * (row.delta_us or 0) > 0), None):
             yield f"The largest {word} is {row.label}, {_signed(row.delta_us)}: {_cause(row)}."
@@ -175,7 +183,7 @@ def _gate(result: DiffResult) -> Iterator[str]:
         first, more = doubts[0], len(doubts) - 1
         yield (
             f"Unsure: {first.label}{f' and {more} more' * (more > 0)} may be over the limit. "
-            f"It reads {text.change(first.ratio)} ({_interval(first)})."
+            f"It reads {text.change(first.ratio)} ({interval(first)})."
         )
     if unsure := [
         r for r in result.serving if r.outcome == "unsure" and (r.ratio or 0) > 1 + limit
@@ -206,7 +214,7 @@ def _needed(rows: Sequence[Change | None], limit: float) -> str:
     return " to ".join(dict.fromkeys(f"{ratio - 1:.0%}" for ratio in ratios[:1] + ratios[-1:]))
 
 
-def _interval(change: Change) -> str:
+def interval(change: Change) -> str:
     if change.low is None:
         return "too few samples" if change.ratio else "-"
     return f"{text.change(change.low)} to {text.change(change.high)}"

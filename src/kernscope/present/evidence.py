@@ -1,7 +1,7 @@
 """What lies behind a comparison's verdicts: the checks that were made, and what each kernel ran."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
@@ -13,27 +13,40 @@ _MOST_NAMES, _NAME_WIDTH = 3, 48
 
 
 def show_what_ran(out: Console, result: Comparison) -> None:
-    """So that a library call, or a fallback to the baseline, is seen for what it is."""
-    baseline = result.kernels[result.baseline]
-    kernels = [k for k in result.kernels if k.ran and k.verdict == "correct"]
-    width = max((len(kernel.id) for kernel in kernels), default=0)
-    for kernel in kernels:
-        ran = _names(kernel)
-        alike = kernel.ran.keys() == baseline.ran.keys() and kernel.ran.get(OUTSIDE_TORCH, 0) < 0.5
-        if alike and kernel is not baseline:
-            ran = f"the same as the baseline: {ran}"
-        out.print(plain(f"{kernel.id:{width}}  ran {ran}"))
-    for kernel in result.kernels:
-        for note in kernel.notes:
-            out.print(plain(f"Note on {kernel.id}: {note}.", "yellow"))
-    if kernels:
+    ran = list(what_ran(result))
+    width = max((len(name) for name, _ in ran), default=0)
+    for name, what in ran:
+        out.print(plain(f"{name:{width}}  ran {what}"))
+    for note in notes(result.kernels):
+        out.print(plain(note, "yellow"))
+    if ran:
         out.print()
 
 
 def show_checks(out: Console, kernels: Sequence[KernelResult]) -> None:
+    for line in checked(kernels):
+        out.print(plain(line, "dim"))
+
+
+def what_ran(result: Comparison) -> Iterator[tuple[str, str]]:
+    """So that a library call, or a fallback to the baseline, is seen for what it is."""
+    baseline = result.kernels[result.baseline]
+    for kernel in (k for k in result.kernels if k.ran and k.verdict == "correct"):
+        ran = _names(kernel)
+        alike = kernel.ran.keys() == baseline.ran.keys() and kernel.ran.get(OUTSIDE_TORCH, 0) < 0.5
+        if alike and kernel is not baseline:
+            ran = f"the same as the baseline: {ran}"
+        yield kernel.id, ran
+
+
+def notes(kernels: Sequence[KernelResult]) -> list[str]:
+    return [f"Note on {kernel.id}: {note}." for kernel in kernels for note in kernel.notes]
+
+
+def checked(kernels: Sequence[KernelResult]) -> list[str]:
     passed = {k.id: k.checks for k in kernels if k.checks and k.verdict == "correct"}
     if not passed:
-        return
+        return []
     checks = list(passed.values())
     guards = dict.fromkeys(guard for each in checks for guard in each.guards)
     inputs = dict.fromkeys(family for each in checks for family in each.inputs)
@@ -42,8 +55,7 @@ def show_checks(out: Console, kernels: Sequence[KernelResult]) -> None:
     for (name, why), whose in _skipped(passed).items():
         only = f" for {', '.join(whose)}" * (len(whose) < len(passed))
         lines.append(f"No {name}{only}: {why}.")
-    for line in lines:
-        out.print(plain(line, "dim"))
+    return lines
 
 
 def _skipped(passed: dict[str, Checks]) -> dict[tuple[str, str], list[str]]:

@@ -1,12 +1,11 @@
 """What a program's ranks did in MPI, as a sentence and as tables."""
 
+from collections.abc import Iterator
 from statistics import fmean, median_low
 
-from rich.console import Console
-
 from kernscope.model.mpi import MpiReport
-from kernscope.present.sections import section, top_of
-from kernscope.present.text import duration, percent, plain
+from kernscope.present.cells import count, duration, number, percent
+from kernscope.present.sections import Part, Table, top_of
 
 _FEW = 5
 _METHODS = {"reference": "(the reference)", "messages": "messages", "wall_clock": "wall clock only"}
@@ -33,17 +32,16 @@ def conclusion(report: MpiReport) -> str:
     )
 
 
-def show_mpi(console: Console, report: MpiReport, top: int) -> None:
-    _ranks(console, report, top)
-    section(
-        console,
+def parts_of(report: MpiReport, top: int, few: int = _FEW) -> Iterator[Part]:
+    yield from _ranks(report, top)
+    yield Table(
         top_of("MPI calls, summed over the ranks", top, report.calls),
         ["Call"],
         ["Calls", "Total", "Mean", "Longest", "Data"],
         (
             [
                 row.name,
-                f"{row.calls:,}",
+                count(row.calls),
                 duration(row.total_us),
                 duration(row.total_us / row.calls if row.calls else None),
                 duration(row.max_us),
@@ -53,20 +51,18 @@ def show_mpi(console: Console, report: MpiReport, top: int) -> None:
         ),
         spare=["Longest", "Mean"],
     )
-    section(
-        console,
-        top_of("Messages between ranks", _FEW, report.traffic),
+    yield Table(
+        top_of("Messages between ranks", few, report.traffic),
         ["From, to"],
         ["Messages", "Data"],
         (
-            [f"{row.source} → {row.target}", f"{row.messages:,}", _size(row.bytes)]
-            for row in sorted(report.traffic, key=lambda row: -row.bytes)[:_FEW]
+            [f"{row.source} → {row.target}", count(row.messages), _size(row.bytes)]
+            for row in sorted(report.traffic, key=lambda row: -row.bytes)[:few]
         ),
     )
     clocks = sorted(report.clocks, key=lambda row: (row.error_us is not None, -(row.error_us or 0)))
-    section(
-        console,
-        top_of("Clocks, the least certain first", _FEW, clocks),
+    yield Table(
+        top_of("Clocks, the least certain first", few, clocks),
         ["Host", "Set by"],
         ["Moved by", "Drift", "Error at most"],
         (
@@ -77,16 +73,15 @@ def show_mpi(console: Console, report: MpiReport, top: int) -> None:
                 f"{row.drift_ppm:.1f} ppm" if row.drift_ppm else "-",
                 "unknown" if row.error_us is None else duration(row.error_us or None),
             ]
-            for row in clocks[:_FEW] * (len(clocks) > 1)
+            for row in clocks[:few] * (len(clocks) > 1)
         ),
     )
 
 
-def _ranks(console: Console, report: MpiReport, top: int) -> None:
+def _ranks(report: MpiReport, top: int) -> Iterator[Part]:
     ranks = sorted(report.ranks, key=lambda r: (r.rank not in report.stragglers, -r.outside_us))
     several_hosts = len({row.host for row in ranks}) > 1
-    section(
-        console,
+    yield Table(
         top_of("MPI ranks", top, ranks),
         ["Rank", "Host"],
         [
@@ -120,11 +115,12 @@ def _ranks(console: Console, report: MpiReport, top: int) -> None:
     if init or finalize:
         notes.append(f"Starting and ending MPI took each rank {duration(init + finalize)} more.")
     if notes:
-        console.print(plain(" ".join(notes)), soft_wrap=False)
+        yield " ".join(notes)
 
 
-def _size(count: int | None) -> str:
-    if count is None:
+def _size(size: int | None) -> str:
+    if size is None:
         return "-"
-    power = min((len(str(count)) - 1) // 3, 4)
-    return f"{count / 1000**power:.{2 * bool(power)}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+    power = min((len(str(size)) - 1) // 3, 4)
+    unit = ("B", "kB", "MB", "GB", "TB")[power]
+    return number(f"{size / 1000**power:.{2 * bool(power)}f} {unit}", size)

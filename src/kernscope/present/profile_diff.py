@@ -30,7 +30,7 @@ def show_metrics(console: Console, result: DiffResult, top: int | None) -> None:
     for row in shown:
         _add(page, f"Metrics of {row.label}", row, result, row.metrics.keys() - apart)
     if result.total and (apart or not rows):
-        _add(page, _together(result), result.total, result, apart or result.total.metrics)
+        _add(page, together(result), result.total, result, apart or result.total.metrics)
     if len(shown) < len(rows):
         page.line()
         page.line(f"... and {len(rows) - len(shown)} more kernels, with --top-k or --json")
@@ -39,7 +39,7 @@ def show_metrics(console: Console, result: DiffResult, top: int | None) -> None:
         page.show(console)
 
 
-def _together(result: DiffResult) -> str:
+def together(result: DiffResult) -> str:
     lone = {row.outcome: row.label for row in result.kernels}
     if len(result.kernels) == 2 and lone.keys() == {"vanished", "appeared"}:
         return f"Metrics of {lone['vanished']} in A, and {lone['appeared']} in B"
@@ -51,7 +51,7 @@ def _add(page: Page, title: str, row: Change, result: DiffResult, names: Collect
     tables: dict[str, list[list[str]]] = {}
     for heading, group in by_heading(result.metrics.values()).items():
         cells = [
-            _cells(metric, change)
+            cells_of(metric, change)
             for metric in group
             if metric.name in names and (change := row.metrics.get(metric.name))
             if change.before or change.after or metric.category != "flops"
@@ -67,7 +67,7 @@ def _add(page: Page, title: str, row: Change, result: DiffResult, names: Collect
         page.table(rows, "<>><>")
 
 
-def _cells(metric: Metric, change: MetricChange) -> list[str]:
+def cells_of(metric: Metric, change: MetricChange) -> list[str]:
     a, b = change.before, change.after
     divisor, unit = scale_of(metric, max(abs(a or 0), abs(b or 0)))
     figures = ["-" if value is None else figure(value / divisor) for value in (a, b)]

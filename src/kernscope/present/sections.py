@@ -7,41 +7,61 @@ from rich.console import Console
 
 from kernscope.analysis.kernel_names import short_name
 from kernscope.present import text
+from kernscope.present.cells import Cell, named
 from kernscope.present.text import plain
 
 LEAST_LABEL = 40
 
 
-def section(
-    console: Console,
-    title: str,
-    left: Sequence[str],
-    right: Sequence[str],
-    rows: Iterable[Sequence[str]],
-    spare: Sequence[str] = (),
-) -> None:
-    """A column in which no row has a figure is left out.
+class Table:
+    """Columns of words, then columns of figures. One in which no row has anything is left out.
 
     On a narrow terminal the `spare` columns go too, and then the first one is cut.
     """
-    if not (rows := list(rows)):
-        return
-    given = zip([*left, *right], zip(*rows, strict=True), strict=True)
-    columns = {name: cells for name, cells in given if set(cells) - {"-", ""}}
+
+    def __init__(
+        self,
+        title: str,
+        left: Sequence[str],
+        right: Sequence[str],
+        rows: Iterable[Sequence[str]],
+        spare: Sequence[str] = (),
+    ) -> None:
+        self.title, self.left, self.spare = title, left, spare
+        cells = list(zip(*rows, strict=True))
+        given = zip([*left, *right], cells, strict=True) if cells else ()
+        self.columns = {name: cells for name, cells in given if set(cells) - {"-", ""}}
+
+
+# A table, or a remark on the one before it. Terminals and pages show the same parts.
+Part = Table | str
+
+
+def show(console: Console, parts: Iterable[Part]) -> None:
+    for part in parts:
+        if isinstance(part, str):
+            console.print(plain(part), soft_wrap=False)
+        elif part.columns:
+            _show_table(console, part)
+
+
+def _show_table(console: Console, table: Table) -> None:
+    columns = dict(table.columns)
     widths = {name: max(map(len, (name, *cells))) + 2 for name, cells in columns.items()}
     first = next(iter(columns))
 
     def room() -> int:
         return console.width - sum(widths[name] for name in columns if name != first)
 
-    for name in spare:
+    for name in table.spare:
         if room() < min(widths[first], LEAST_LABEL):
             columns.pop(name, None)
     columns[first] = tuple(cut(cell, max(room(), LEAST_LABEL // 2)) for cell in columns[first])
-    if title:
+    if table.title:
         console.print()
-        console.print(plain(title, "bold"), soft_wrap=False)
-    left, right = ([name for name in columns if name in side] for side in (left, right))
+        console.print(plain(table.title, "bold"), soft_wrap=False)
+    left = [name for name in columns if name in table.left]
+    right = [name for name in columns if name not in left]
     console.print(text.table(left, right, zip(*columns.values(), strict=True)))
 
 
@@ -56,12 +76,12 @@ def show_files(console: Console, files: Sequence[str]) -> None:
         console.print(plain(f"Wrote {files[0]}{more}"))
 
 
-def told_apart(names: Iterable[str]) -> Iterator[str]:
+def told_apart(names: Iterable[str]) -> Iterator[Cell]:
     """Short names, numbered where those of different kernels are the same."""
     seen: Counter[str] = Counter()
-    for name in map(short_name, names):
-        seen[name] += 1
-        yield name if seen[name] == 1 else f"{name} ({seen[name]})"
+    for whole in names:
+        seen[name := short_name(whole)] += 1
+        yield named(name if seen[name] == 1 else f"{name} ({seen[name]})", whole)
 
 
 def cut(words: str, width: int) -> str:

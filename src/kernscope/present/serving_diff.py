@@ -10,6 +10,7 @@ from kernscope.model.diff import DiffResult, ServingChange
 from kernscope.present import text
 from kernscope.present.benchmark import rate
 
+COLUMNS = ("A", "B", "Change", "Interval")
 _RATES = {"output_throughput": "Output throughput", "request_goodput": "Goodput"}
 _OUTCOMES = {
     "same": "the same within noise",
@@ -34,13 +35,16 @@ def findings(result: DiffResult) -> Iterator[str]:
 
 def show_serving(console: Console, result: DiffResult) -> None:
     for concurrency in dict.fromkeys(row.concurrency for row in result.serving):
-        rows = (_cells(row) for row in result.serving if row.concurrency == concurrency)
+        cells = (cells_of(row) for row in result.serving if row.concurrency == concurrency)
+        rows: list[list[str | Text]] = [
+            [name, text.word(word), *rest] for name, word, *rest in cells
+        ]
         console.print()
-        titles = [f"At CONC {concurrency}", "Outcome"], ["A", "B", "Change", "Interval"]
+        titles = [f"At CONC {concurrency}", "Outcome"], COLUMNS
         console.print(text.table(*titles, rows))
 
 
-def _cells(row: ServingChange) -> list[str | Text]:
+def cells_of(row: ServingChange) -> list[str]:
     statistic, _, latency = row.name.partition("_")
     values = (
         text.duration(value * 1e3) if row.unit == "ms" else f"{rate(value)} {row.unit}"
@@ -49,7 +53,7 @@ def _cells(row: ServingChange) -> list[str | Text]:
     ends = [row.low, row.high] if row.unit == "ms" else [row.high, row.low]
     return [
         _RATES.get(row.name, f"{latency.upper()}, {statistic}"),
-        text.word(row.outcome),
+        row.outcome,
         *values,
         _change(row, row.ratio),
         " to ".join(_change(row, end) for end in ends) if row.low else "too few samples",

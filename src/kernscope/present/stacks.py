@@ -1,37 +1,34 @@
 """The hottest functions of sampled call stacks, as tables."""
 
-from collections.abc import Sequence
-
-from rich.console import Console
+from collections.abc import Iterator, Sequence
 
 from kernscope.analysis.kernel_names import NAME_WIDTH
 from kernscope.model.samples import SampledFunction, StackReport, short_file
 from kernscope.present.call_tree import function_name
+from kernscope.present.cells import duration, named, percent
 from kernscope.present.profile_page import counted
-from kernscope.present.sections import cut, section
-from kernscope.present.text import duration, percent, plain
+from kernscope.present.sections import Part, Table, cut
 
 _FEW_SAMPLES = 100
 _WIDEST_FILE = 32
 
 
-def show_stacks(console: Console, report: StackReport) -> None:
+def parts_of(report: StackReport) -> Iterator[Part]:
     if not report.samples:
         return
-    _functions(console, "Sampled functions, by their own CPU time", report.functions)
-    _functions(console, "Sampled callers, with all that they called", report.callers)
-    console.print(plain(" ".join(_notes(report))), soft_wrap=False)
+    yield from _functions("Sampled functions, by their own CPU time", report.functions)
+    yield from _functions("Sampled callers, with all that they called", report.callers)
+    yield " ".join(_notes(report))
 
 
-def _functions(console: Console, title: str, rows: Sequence[SampledFunction]) -> None:
-    section(
-        console,
+def _functions(title: str, rows: Sequence[SampledFunction]) -> Iterator[Part]:
+    yield Table(
         title,
         ["Function", "In"],
         ["Samples", "Own time", "Own", "±", "With calls"],
         (
             [
-                cut(function_name(row.name), NAME_WIDTH),
+                named(cut(function_name(row.name), NAME_WIDTH), row.name),
                 cut(short_file(row.file), _WIDEST_FILE) + (f":{row.line}" if row.line else ""),
                 f"{row.self_samples:,} of {row.total_samples:,}",
                 duration(row.self_us or None),

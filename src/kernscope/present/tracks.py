@@ -1,13 +1,11 @@
 """The devices' sensors and counters as a table."""
 
-from collections.abc import Sequence
-
-from rich.console import Console
+from collections.abc import Iterator, Sequence
 
 from kernscope.model.tracks import DeviceTrack
+from kernscope.present.cells import duration
 from kernscope.present.profile_page import counted, figure
-from kernscope.present.sections import section
-from kernscope.present.text import duration, plain
+from kernscope.present.sections import Part, Table
 
 _MOST_DEVICES = 8
 _SCALES = {
@@ -16,11 +14,10 @@ _SCALES = {
 }
 
 
-def show_tracks(console: Console, tracks: Sequence[DeviceTrack]) -> None:
+def parts_of(tracks: Sequence[DeviceTrack]) -> Iterator[Part]:
     devices = list(dict.fromkeys(track.device for track in tracks))
     shown = devices[:_MOST_DEVICES]
-    section(
-        console,
+    yield Table(
         "Sensors and counters",
         ["Track", "Device"],
         ["Mean", "Least", "Most", "Over"],
@@ -28,7 +25,7 @@ def show_tracks(console: Console, tracks: Sequence[DeviceTrack]) -> None:
         spare=["Over", "Least"],
     )
     if more := len(devices) - len(shown):
-        console.print(plain(f"The timeline has {counted(more, 'more device')}."))
+        yield f"The timeline has {counted(more, 'more device')}."
 
 
 def _row(track: DeviceTrack) -> list[str]:

@@ -126,14 +126,14 @@ def _host_activity(timeline: Timeline, lane: int | None, start: int, end: int) -
     filling = filling[np.argsort(events.start[filling] - events.end[filling], kind="stable")]
     innermost = {events.kind[row]: row for row in filling.tolist()}
     chain = [row for row in filling.tolist() if row in innermost.values()][-2:]
-    words = " > ".join(_brief(timeline.name_of(row)) for row in chain)
+    words = " > ".join(brief_name(timeline.name_of(row)) for row in chain)
     brief = (2 * overlap < end - start) & (events.kind[rows] <= Kind.OPERATOR)
     if not brief.any() or Kind.CALL in innermost or Kind.OPERATOR in innermost:
         return words or None
-    longest = _brief(timeline.name_of(rows[brief][overlap[brief].argmax()]))
+    longest = brief_name(timeline.name_of(rows[brief][overlap[brief].argmax()]))
     shorter = f"{brief.sum():,} short calls, the longest {longest}" if brief.sum() > 1 else longest
     return f"{words}: {shorter}" if words else shorter
 
 
-def _brief(name: str) -> str:
+def brief_name(name: str) -> str:
     return _NOISE.sub("", name[:1000])[:100]

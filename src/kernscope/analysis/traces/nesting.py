@@ -43,6 +43,13 @@ class Nesting:
             positions, rows = positions[alive], rows[alive]
             yield positions, rows
 
+    def depths(self, rows: Ints) -> Ints:
+        """How many ranges are round each."""
+        depth = np.zeros(len(rows), np.int32)
+        for positions, _ in self.ancestors(rows):
+            depth[positions] += 1
+        return depth
+
     def _ends_before(self, outer: Ints, inner: Ints) -> Ints:
         return np.flatnonzero((outer != NONE) & (self._events.end[outer] < self._events.end[inner]))
 
