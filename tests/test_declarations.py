@@ -54,6 +54,13 @@ def test_a_failure_outside_the_problems_inputs_names_the_case_and_the_flag_that_
         assert kernel_results(done.stdout)["unsigned"]["verdict"] == verdict
 
 
+def test_a_baseline_may_write_in_place_to_any_of_its_inputs():
+    baseline = SCALING.replace("x.abs() * scale", "scale.add_(x.sum(0))")
+    given = files(same="return scale.add_(x.sum(0))", elsewhere="return scale + x.sum(0)")
+    result = kernscope.compare(write("reference.py", baseline), *given[1:], perf=False)
+    assert [kernel.verdict for kernel in result.kernels] == ["correct", "correct", "incorrect"]
+
+
 def test_a_domain_can_be_given_for_each_argument():
     given = files(
         "input_domain = {'x': (0, float('inf')), 1: 'any'}",

@@ -93,9 +93,10 @@ def unpack(
     def put_back(pid: Any) -> Any:
         if pid[0] == "whole":
             return pickle.loads(pid[1]).to(device)
-        number, dtype, layout, requires_grad, parameter = pid
-        dtype = dtypes.get(number, dtype) if dtypes else dtype
-        tensor = storages[number].view(dtype).as_strided(*layout).detach()
+        number, dtype, (shape, strides, offset), requires_grad, parameter = pid
+        values = storages[number].view(dtypes.get(number, dtype) if dtypes else dtype)
+        # A slot of the exchange is itself a view, and as_strided counts from the start of all.
+        tensor = values.as_strided(shape, strides, values.storage_offset() + offset).detach()
         if parameter:
             return torch.nn.Parameter(tensor, requires_grad)
         return tensor.requires_grad_(requires_grad)
