@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kernscope.api.compare_suite import compare_suite
     from kernscope.api.diff import diff
     from kernscope.api.doctor import doctor
+    from kernscope.api.extract import extract
     from kernscope.api.gap_analysis import gap_analysis
     from kernscope.api.info import info
     from kernscope.api.instrument import instrument
@@ -43,6 +44,12 @@ if TYPE_CHECKING:
     from kernscope.model.call_tree import CallRow, FunctionTime
     from kernscope.model.device import Device, DoctorResult, Tool
     from kernscope.model.diff import Change, DiffResult, MetricChange, ServingChange
+    from kernscope.model.extraction import (
+        ExtractedProblem,
+        ExtractResult,
+        Projection,
+        SkippedOperator,
+    )
     from kernscope.model.functions import InstrumentResult, ProgramFunction
     from kernscope.model.gap_analysis import EventTotal, GapAnalysis
     from kernscope.model.kernel_source import KernelSource
@@ -123,6 +130,8 @@ __all__ = [
     "Durations",
     "ErrorMap",
     "EventTotal",
+    "ExtractResult",
+    "ExtractedProblem",
     "Finding",
     "Formula",
     "FunctionTime",
@@ -164,6 +173,7 @@ __all__ = [
     "ProfileResult",
     "ProgramFunction",
     "ProgramReport",
+    "Projection",
     "RankRow",
     "Reading",
     "Roof",
@@ -175,6 +185,7 @@ __all__ = [
     "ServingChange",
     "SettingInfo",
     "ShapeCase",
+    "SkippedOperator",
     "Speedup",
     "StackReport",
     "StageAnalysis",
@@ -195,6 +206,7 @@ __all__ = [
     "compare_suite",
     "diff",
     "doctor",
+    "extract",
     "gap_analysis",
     "info",
     "instrument",
@@ -206,7 +218,7 @@ __all__ = [
 ]
 
 _RECORDS = (
-    *("results", "device", "activity", "suite"),
+    *("results", "device", "activity", "suite", "extraction"),
     *("trace_report", "work", "gap_analysis", "kernel_source", "diff", "profile", "listing"),
     *("benchmark", "program", "call_tree", "functions", "mpi", "samples", "tracks"),
 )

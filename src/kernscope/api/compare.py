@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import structs
 
 from kernscope.analysis import ranking
-from kernscope.api import kernel_counters, naming, options, reproduce
+from kernscope.api import compare_folder, kernel_counters, naming, options, reproduce
 from kernscope.api.arguments import PathLike
 from kernscope.api.diff import fraction
 from kernscope.api.naming import KernelLike
@@ -57,9 +57,10 @@ def compare(
     """Check kernels against a baseline, time the correct ones, and rank them.
 
     A kernel is a KernelBench file, a function that another process can import, or its name as
-    "module:function" or "file.py:function". `inputs` is such a function, which returns the
-    arguments, or the arguments themselves. `fail_above` is a fraction: 0.05 for 5 %. The other
-    arguments are the flags of `kernscope compare`; None leaves one to the config or its default.
+    "module:function" or "file.py:function". A folder that `extract` wrote stands for its problem
+    and its candidates. `inputs` is such a function, which returns the arguments, or the arguments
+    themselves. `fail_above` is a fraction: 0.05 for 5 %. The other arguments are the flags of
+    `kernscope compare`; None leaves one to the config or its default.
 
     Programs on an accelerator are also profiled, unless `counters` is False. Functions are if it
     is True, or if the config says which counters it wants.
@@ -68,6 +69,7 @@ def compare(
     compiler or package raises MachineError.
     """
     given = naming.flatten(kernels)
+    given = given if kernel_config else compare_folder.expanded(given)
     specs = (
         []
         if kernel_config
@@ -135,9 +137,12 @@ def run_comparison(
 ) -> CompareResult:
     """`flags` go into the commands that repeat failures. Without `plans`, nothing is counted."""
     planned = jobs.plan_compare(prepare.prepare(loaded), baseline, has_inputs=inputs is not None)
+    extracted = compare_folder.Extracted.among(planned, baseline)
     run = Run(output_dir, "compare", settings, loaded.warnings, nursery)
     if inputs is not None and not planned[0].target:
         run.warn("--inputs has no effect on programs, which are judged by their testcases")
+    for warning in extracted.warnings(inputs, settings) if extracted else ():
+        run.warn(warning)
     cases = run.cases(planned)
     needed = {0, baseline}
     source: Inputs | None = None
@@ -182,6 +187,7 @@ def run_comparison(
         else ranking.regressions(comparison, fail_above, extra),
         shapes=tuple(extra),
         weighted_scores=weighted,
+        projection=extracted.projection(comparison, info, inputs) if extracted else None,
     )
     run.publish("compare_report.json", documents.encode(magpie_report.compare_report(result)))
     if junit:

@@ -41,6 +41,10 @@ def main(argv: list[str] | None = None) -> int:
             from kernscope.cli import program_commands
 
             return program_commands.run(arguments)
+        if arguments.command == "extract":
+            from kernscope.cli import extract_command
+
+            return extract_command.run(arguments)
         if arguments.command in ("profile", "list", "info"):
             from kernscope.cli import profile_commands
 

@@ -11,6 +11,7 @@ from rich_argparse import RawDescriptionRichHelpFormatter
 
 from kernscope.cli import benchmark_flags, profile_flags, program_flags, trace_flags
 from kernscope.model.errors import UsageError, nearest
+from kernscope.model.extraction import EXTRACT_DIR, EXTRACT_TOP
 from kernscope.model.settings import OP_SEED, OUTPUT_DIR, Settings
 from kernscope.model.version import VERSION
 
@@ -108,6 +109,12 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.Argument
             _diff,
         ),
         (
+            "extract",
+            "turn a costly operator or a Triton kernel into a problem for compare",
+            "trace.json.gz --top 3\n  kernscope extract --op rms_norm_kernel -- python app.py",
+            _extract,
+        ),
+        (
             "list",
             "list metrics, profiles, devices, counters or settings",
             "metrics",
@@ -127,12 +134,17 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.Argument
         )
         add_flags(command)
         _global_flags(command, before_command=False)
-    runs_one = next((word for word in words[:end] if word in commands), None) in _RUN_A_PROGRAM
+    named = next((word for word in words[:end] if word in commands), None)
+    runs_one = named in (*_RUN_A_PROGRAM, "extract")
     arguments, extra = parser.parse_known_args(words[:end] if runs_one else words)
     chosen = commands.get(arguments.command, parser)
     if arguments.command in _RUN_A_PROGRAM:
         _program(arguments, extra, words[end + 1 :], chosen)
         return arguments, parser
+    if arguments.command == "extract":
+        arguments.program = words[end + 1 :] or None
+        if extra and not extra[0].startswith("-"):
+            raise UsageError("extract takes one trace; put -- before a program and its arguments")
     for word in extra:
         if word.startswith("-") or "kernels" not in arguments:
             raise _unrecognised(word, arguments, chosen, f"see `{chosen.prog} --help`")
@@ -182,7 +194,7 @@ def _global_flags(parser: _Parser, *, before_command: bool) -> None:
 
 def _compare(parser: argparse.ArgumentParser) -> None:
     add = _kernel_flags(
-        parser, "KernelBench files, programs' sources, or MODULE:FUNCTION"
+        parser, "KernelBench files, programs' sources, MODULE:FUNCTION, or a folder from extract"
     ).add_argument
     add("--baseline", type=int, default=0, metavar="N", help="the baseline's position (default 0)")
     add("--inputs", metavar="SOURCE", help="MODULE:FUNCTION or FILE.pth, in place of get_inputs")
@@ -252,6 +264,39 @@ def _diff(parser: argparse.ArgumentParser) -> None:
     trace_flags.diff(parser)
     parser.add_argument(
         "--fail-above", type=_percentage, metavar="P%", help="fail if B is over P%% slower than A"
+    )
+
+
+def _extract(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (TRACE | --op NAME -- PROGRAM ...)"
+    add = parser.add_argument_group("what to extract").add_argument
+    add("trace", nargs="?", metavar="TRACE", help="a trace with shapes, or a folder of ranks")
+    add(
+        "--op",
+        action="append",
+        metavar="NAME",
+        help="this operator, or in a live run this Triton kernel; may be repeated",
+    )
+    add(
+        "--top",
+        type=int,
+        metavar="N",
+        help=f"how many problems (default {EXTRACT_TOP}, or 1 for each --op)",
+    )
+    add(
+        "--import",
+        dest="imports",
+        action="append",
+        metavar="MODULE",
+        help="a module, FILE.py or FILE.so that registers custom operators; may be repeated",
+    )
+    add(
+        "--shapes-from",
+        metavar="PATH",
+        help="eager or capture traces that give graphs their shapes",
+    )
+    parser.add_argument_group("output").add_argument(
+        "-o", "--output-dir", metavar="DIR", help=f"where the folders go (default ./{EXTRACT_DIR})"
     )
 
 

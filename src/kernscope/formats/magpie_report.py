@@ -53,6 +53,7 @@ def compare_report(result: CompareResult) -> Json:
                 }
                 for case in result.shapes
             ],
+            "projection": result.projection,
         },
         "run": result.run,
     }

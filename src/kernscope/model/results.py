@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from kernscope.model.activity import KernelTime
 from kernscope.model.device import Device
+from kernscope.model.extraction import Projection
 from kernscope.model.inputs import TensorSpec
 from kernscope.model.kernels import KernelType
 from kernscope.model.profile import MetricValue, ProfileResult
@@ -197,6 +198,7 @@ class CompareResult(Comparison, frozen=True, kw_only=True):
     """`regressions` gives the reason for each kernel that failed the `fail_above` gate.
 
     `weighted_scores` are Magpie's, where a config gives weights. They decide nothing.
+    `projection` is for the best kernel that clearly beats an extracted problem's baseline.
     """
 
     run: RunInfo
@@ -204,6 +206,7 @@ class CompareResult(Comparison, frozen=True, kw_only=True):
     regressions: dict[int, str]
     shapes: tuple[ShapeCase, ...] = ()
     weighted_scores: dict[int, float] = {}
+    projection: Projection | None = None
 
     @property
     def passed(self) -> bool:

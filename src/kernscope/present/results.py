@@ -30,6 +30,11 @@ def show_compare(out: Console, result: CompareResult) -> None:
         out.print(f"Seed:   {result.run.settings.seed}")
     out.print()
     _comparison(out, result, result.run)
+    if result.projection:
+        out.print()
+        for sentence in result.projection.summary:
+            out.print(plain(sentence, "yellow" if sentence in result.projection.caveats else ""))
+        out.print()
     for index, reason in result.regressions.items():
         out.print(plain(f"Gate failed for {result.kernels[index].id}: {reason}.", "red"))
     if result.fail_above is not None and result.passed:

@@ -15,11 +15,11 @@ Shape = tuple[int, ...]
 
 _MOST_ELEMENTS = 2**48
 # Traces of 2021 give a plain number the name that is elsewhere a tensor's type.
-_OLD_SCALARS = ("Int", "Double", "Bool")
+OLD_SCALARS = ("Int", "Double", "Bool")
 # A type argument is recorded as its number in c10::ScalarType.
 _SCALAR_TYPES = {"3": "int32", "4": "int64", "5": "fp16", "6": "fp32", "7": "fp64", "15": "bf16"}
 _SCALAR_TYPES |= dict.fromkeys(("23", "24", "25", "26"), "fp8")
-_TF32_KERNEL = r"(?i)[tx]f32|s168[48](gemm|fprop|dgrad|wgrad)|^Cijk_\w+?_S_MX_"
+TF32_KERNEL = r"(?i)[tx]f32|s168[48](gemm|fprop|dgrad|wgrad)|^Cijk_\w+?_S_MX_"
 _VECTOR_KERNEL = r"simt|ffma|[sd]gemm|scudnn|gemv|gemmk1|gemmSN|grad\w*_engine|conv_depthwise"
 
 
@@ -66,7 +66,7 @@ def width_of(dtype: str) -> float:
 def tensor_of(dims: Any, spelling: Any, strides: Any = None) -> Tensor | None:
     """None for an argument that is no tensor. Raises Unknown for one whose shape is damaged."""
     dtype = dtypes.canonical(spelling) if isinstance(spelling, str) else None
-    if dtype is None or (not dims and spelling in _OLD_SCALARS):
+    if dtype is None or (not dims and spelling in OLD_SCALARS):
         require(not dims or spelling in ("TensorList", "GenericList"))
         return None
     require(isinstance(dims, tuple | list) and all(type(n) is int and n >= 0 for n in dims))
@@ -145,7 +145,7 @@ class Call(Struct, frozen=True):
 
     def product_spec(self, dtype: str) -> str:
         """The peak that applies to a matrix product. Only kernels' names tell how fp32 was done."""
-        if dtype == "fp32" and self.launched(_TF32_KERNEL):
+        if dtype == "fp32" and self.launched(TF32_KERNEL):
             return "matrix_tf32"
         if dtype in ("fp32", "fp64") and self.launched(_VECTOR_KERNEL):
             return f"vector_{dtype}"

@@ -7,14 +7,17 @@ from kernscope.analysis.costs.call import Call, Rule, Tensor, item, require, ten
 from kernscope.model import dtypes
 from kernscope.model.work import Cost
 
-_ELEMENT = r"(?:CatArrayBatchedCopy\w*|Functor\w*)<(?:[^<>,]*OpaqueType<(\d+)|([\w: ]+)[,>])"
+_ELEMENT = r"(?:CatArrayBatchedCopy\w*|Functor\w*)<(?:[^<>,]*OpaqueType<(\d{1,3})|([\w: ]+)[,>])"
+
+
+def element_type(kernel: str) -> str | None:
+    """A kernel that only moves elements names their width, for which an integer type stands."""
+    match = re.search(_ELEMENT, kernel)
+    return dtypes.canonical(f"int{8 * int(match[1])}" if match[1] else match[2]) if match else None
 
 
 def _element_type(call: Call) -> str:
-    """A kernel that only moves elements names their width, for which an integer type stands."""
-    found = {match.groups() for name in call.kernels if (match := re.search(_ELEMENT, name))}
-    ((width, spelling),) = found
-    dtype = dtypes.canonical(f"int{8 * int(width)}" if width else spelling)
+    (dtype,) = {element_type(name) for name in call.kernels if re.search(_ELEMENT, name)}
     require(dtype)
     return str(dtype)
 

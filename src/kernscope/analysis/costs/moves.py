@@ -4,11 +4,11 @@ from kernscope.analysis.costs.call import Call, Tensor, broadcast, require, rule
 from kernscope.model.work import Cost
 
 # Ascend's MEMCPY_ASYNC does not say where it copies to.
-_OFF_DEVICE = r"(?i)HtoD|DtoH|HtoH|PtoP|Host_?To_?Device|Device_?To_?Host|MEMCPY_ASYNC"
+OFF_DEVICE = r"(?i)HtoD|DtoH|HtoH|PtoP|Host_?To_?Device|Device_?To_?Host|MEMCPY_ASYNC"
 
 
 def _copy(call: Call) -> Cost:
-    require(not call.launched(_OFF_DEVICE))  # the link limits those, and not the memory
+    require(not call.launched(OFF_DEVICE))  # the link limits those, and not the memory
     out, x = call.tensor("out"), call.tensor("x")
     require(broadcast(out.shape, x.shape) == out.shape)
     return vector_cost(0, x.read + out.written, out)

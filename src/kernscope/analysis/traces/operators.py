@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from msgspec import Struct, field, structs
+from numpy.typing import NDArray
 
 from kernscope.analysis import costs
 from kernscope.analysis.kernel_names import category_of_kernel
@@ -15,7 +16,7 @@ from kernscope.analysis.traces.attribution import Attribution, Signature
 from kernscope.analysis.traces.kernels import Durations
 from kernscope.analysis.traces.launches import Launches
 from kernscope.analysis.traces.steps import Steps
-from kernscope.model.timeline import NONE, Mask, Timeline, distinct
+from kernscope.model.timeline import NONE, Ints, Mask, Timeline, distinct
 from kernscope.model.trace_report import BY_NAME, OperatorRow, Origin
 from kernscope.model.work import Category, Cost, Peaks
 
@@ -86,6 +87,16 @@ class Calls:
                 at = steps.steps[step[sample]] if step[sample] != NONE else None
                 cost = costs.cost_of(each.name, each.arguments, at, names * launches.on_device)
             self._models.append((_key(each, cost), cost, roofs[roof[sample]]))
+
+    def piece_times(self) -> Ints:
+        """Beside `Launches.rows`: each piece's time, less what others of its call overlap."""
+        return self._time
+
+    def each(self) -> tuple[Ints, Ints, NDArray[np.float64]]:
+        """For each call its first piece, its time, and its roofline, which may be NaN."""
+        bounds = (cost and peaks and _bounds_ns(cost, peaks) for _, cost, peaks in self._models)
+        rooflines = np.array([max(each) if each else np.nan for each in bounds], float)
+        return self._first, self._call_time, rooflines[self._group]
 
     def sums(self, chosen: Mask | None = None) -> Iterator[tuple[_Key, _Sums]]:
         """Of all calls, or of those whose first piece of work is chosen."""

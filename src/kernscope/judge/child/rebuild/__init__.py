@@ -1,0 +1,1 @@
+"""Turning a recorded or captured call into a problem, by its operator's schema."""
