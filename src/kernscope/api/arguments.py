@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Collection, Sequence
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from kernscope.model.errors import UsageError
 
 PathLike = str | os.PathLike[str]
+# Where text is to be written, if anywhere.
+Sink = PathLike | IO[str] | None
 T = TypeVar("T", bound=int | str)
 
 

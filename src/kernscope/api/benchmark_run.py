@@ -146,7 +146,7 @@ class Run:
         if len(points) > 1:
             self._write("sweep.csv", benchmark_files.sweep(points))
         self._save(_UNFINISHED)
-        with (self._folder / "requests.jsonl").open("ab") as lines:
+        with (self._folder / benchmark_files.REQUESTS).open("ab") as lines:
             lines.writelines(benchmark_files.request_lines(recording))
 
     def _profile(self, loader: Loader) -> None:

@@ -10,6 +10,7 @@ from msgspec import structs
 from kernscope.analysis import diff_doubts, diff_runs, diff_traces
 from kernscope.analysis.counters import diff as diff_counters
 from kernscope.analysis.serving import diff as diff_serving
+from kernscope.api.arguments import Sink
 from kernscope.formats import stored_results
 from kernscope.formats.stored_results import StoredRun
 from kernscope.model.benchmark import BenchmarkResult
@@ -31,6 +32,8 @@ def diff(
     fail_above: float | None = None,
     allow_different: bool = False,
     shapes_from: str | os.PathLike[str] | None = None,
+    html: Sink = None,
+    markdown: Sink = None,
 ) -> DiffResult:
     """Say what got slower, faster, appeared or vanished between two results or recordings.
 
@@ -38,11 +41,15 @@ def diff(
     workload is what `report` or `profile` reads, returns or prints as JSON, and `shapes_from` is
     as there. `fail_above` is a fraction: 0.05 for 5 %. Bad input raises UsageError. So do results
     of different devices, methods or loads, and a gate on workloads of different devices, unless
-    `allow_different`.
+    `allow_different`. `html` and `markdown` are as for `report`.
     """
     fail_above = None if fail_above is None else fraction(fail_above)
     if not isinstance(shapes_from, str | os.PathLike | None):
         raise UsageError(f"shapes_from is of type {type(shapes_from).__name__}; give a path")
+    if wants_page := (html, markdown) != (None, None):
+        from kernscope.api import pages
+
+        pages.check(html, markdown, before, after, shapes_from)
     a, b = _stored(before, "before"), _stored(after, "after")
     if isinstance(a, BenchmarkResult) and isinstance(b, BenchmarkResult):
         _refuse(diff_serving.differences(a, b), allow_different)
@@ -68,7 +75,10 @@ def diff(
         result = _of_reports(first, second, fail_above, allow_different)
     unused = shapes_from and not (isinstance(a, Path) or isinstance(b, Path))
     idle = ("--shapes-from has no effect, since no trace was read",) if unused else ()
-    return structs.replace(result, summary=summary_of(result), warnings=result.warnings + idle)
+    result = structs.replace(result, summary=summary_of(result), warnings=result.warnings + idle)
+    if wants_page:
+        pages.publish(pages.document_of(result), html, markdown)
+    return result
 
 
 def fraction(given: object) -> float:
@@ -125,7 +135,9 @@ def _report(
         return found
     from kernscope.api.report import report  # results and saved reports need no trace reader
 
-    return report(found, shapes_from=shapes_from)
+    read = report(found, shapes_from=shapes_from)
+    assert isinstance(read, _Report | ProgramReport)  # `_stored` took the others
+    return read
 
 
 def _comparable(report: _Report | ProgramReport, strict: bool) -> _Report:

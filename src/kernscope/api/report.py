@@ -3,20 +3,48 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from kernscope.api import report_counters
-from kernscope.api.arguments import several
+from kernscope.api.arguments import Sink, several
 from kernscope.api.report_counters import Choice
+from kernscope.formats import stored_results, whole_results
 from kernscope.formats.counters import opening
+from kernscope.formats.stored_results import REPORTS
 from kernscope.formats.tracing import run_folder, wall_clock
+from kernscope.formats.whole_results import Result
 from kernscope.hardware import peaks as known_peaks
+from kernscope.model.benchmark import BenchmarkResult
 from kernscope.model.errors import UsageError, suggest
 from kernscope.model.profile import ProfileResult
 from kernscope.model.program import ProgramReport
 from kernscope.model.trace_report import TraceReport
+from kernscope.model.work import Peaks
 from kernscope.process import files
 
+if TYPE_CHECKING:
+    from kernscope.analysis.pictures import Pictures
+
 _FORMATS = ("csv", "parquet")
+
+
+class _Request(Struct, frozen=True, kw_only=True):
+    """`given` are the flags that were, and `for_traces` has the values of those for traces."""
+
+    choice: Choice
+    for_traces: Mapping[str, object]
+    given: Sequence[str]
+    shapes_from: str | os.PathLike[str] | None
+    patterns: Sequence[str] | None
+    rank: int | None
+    peaks: Peaks | None
+    output: Path | None
+    form: str
+    perfetto: Path | None
+    sizes: dict[str, int | None]
+    pictures: "Pictures | None"
 
 
 def report(
@@ -42,8 +70,10 @@ def report(
     per_dispatch: bool = False,
     roof_only: bool = False,
     kernel_names: bool = False,
-) -> TraceReport | ProfileResult | ProgramReport:
-    """Say where a trace's time went, or what a workload's hardware counters show.
+    html: Sink = None,
+    markdown: Sink = None,
+) -> Result:
+    """Say where a trace's time went, what hardware counters show, or what a saved result holds.
 
     For a trace, `path` is a profiler's file or a folder of ranks. `shapes_from` is an eager or a
     capture trace, or a folder of them, that gives replayed graphs their shapes. `split_by` has
@@ -58,6 +88,10 @@ def report(
     rocprof-compute's, a category or a metric.
 
     `peaks` is a device's name or a file, in place of the recording's own device.
+
+    The JSON or the folder of any command's result gives that result again, except that a
+    benchmark's folder gives the report of its traces, if it has any. `html` is a path or an open
+    text file for a page, and `markdown` one for a summary.
     """
     if format not in _FORMATS:
         raise UsageError(f"--format: unknown format '{format}'; {suggest(format, _FORMATS)}")
@@ -76,8 +110,6 @@ def report(
         roof_only=roof_only,
         kernel_names=kernel_names,
     )
-    timeline = Path(perfetto).expanduser() if perfetto else None
-    patterns = [split_by] if isinstance(split_by, str) else split_by
     for_traces = {
         "--perfetto": perfetto,
         "--shapes-from": shapes_from,
@@ -89,28 +121,86 @@ def report(
         "--concurrency": concurrency,
     }
     given = [*choice.flags(), *(flag for flag, value in for_traces.items() if value is not None)]
+    given += ["-o"] * bool(output) + ["--peaks"] * bool(peaks)
+    pictures = None
+    if wants_page := (html, markdown) != (None, None):
+        from kernscope.analysis.pictures import Pictures
+        from kernscope.api import pages  # a terminal needs none of it
+
+        pages.check(html, markdown, path, shapes_from)
+        pictures = None if html is None else Pictures()
+    saved, folder = _saved(where, choice)
+    profiled = None
+    if saved and not (isinstance(saved, BenchmarkResult) and _is_profiled(where, folder)):
+        _only(given, (), f"{where}, which is a saved result")
+        result: Result = saved
+    else:
+        request = _Request(
+            choice=choice,
+            for_traces=for_traces,
+            given=given,
+            shapes_from=shapes_from,
+            patterns=[split_by] if isinstance(split_by, str) else split_by,
+            rank=rank,
+            peaks=given_peaks,
+            output=output,
+            form=format,
+            perfetto=Path(perfetto).expanduser() if perfetto else None,
+            sizes={"ISL": input_len, "OSL": output_len, "CONC": concurrency},
+            pictures=pictures,
+        )
+        result = _recording(folder if saved and folder != where else path, request)
+        profiled = result if isinstance(result, TraceReport) else None
+    if wants_page:
+        pages.publish(
+            pages.document_of(saved or result, pictures, folder, profiled), html, markdown
+        )
+    return result
+
+
+def _saved(path: Path, choice: Choice) -> tuple[Result | None, Path]:
+    """A result of ours, and its folder. Flags for counters choose those that are inside one."""
+    file: Path | None = path if os.path.isfile(path) else None  # noqa: PTH113 - a long name raises
+    if os.path.isdir(path) and not choice.flags():  # noqa: PTH112
+        near = (folder / name for folder in (path, path / "latest") for name in REPORTS)
+        file = next(filter(Path.is_file, near), None)
+        if not file and any(path.glob("*/*_report.json")) and not _has_trace(path):
+            file = stored_results.report_in(path)
+    return (whole_results.read(file, file != path), file.parent) if file else (None, path)
+
+
+def _is_profiled(path: Path, workspace: Path) -> bool:
+    return path.is_dir() and _has_trace(workspace / "torch_trace")
+
+
+def _recording(
+    path: str | os.PathLike[str], asked: _Request
+) -> TraceReport | ProfileResult | ProgramReport:
+    where, choice = Path(path).expanduser(), asked.choice
     if records := run_folder.find(where):
         from kernscope.api import report_program
 
-        _only(given, ("--rank", "--split-by", "--perfetto"), f"{where}, which `trace` wrote")
+        allowed = ("--rank", "--split-by", "--perfetto", "-o", "--peaks")
+        _only(asked.given, allowed, f"{where}, which `trace` wrote")
         return report_program.of_records(
             records,
-            rank=rank,
-            patterns=patterns,
-            peaks=given_peaks,
-            folder=output,
-            perfetto=timeline,
+            rank=asked.rank,
+            patterns=asked.patterns,
+            peaks=asked.peaks,
+            folder=asked.output,
+            perfetto=asked.perfetto,
+            pictures=asked.pictures,
         )
     if tables := [where] if wall_clock.claims(where) else wall_clock.find(where):
         from kernscope.api import report_program
 
-        given += ["-o"] * bool(output) + ["--peaks"] * bool(peaks)
-        _only(given, ("--rank",), f"{where}, whose call trees have no timeline and no counters")
-        return report_program.of_wall_clocks(where, tables, rank)
+        what = f"{where}, whose call trees have no timeline and no counters"
+        _only(asked.given, ("--rank",), what)
+        return report_program.of_wall_clocks(where, tables, asked.rank)
     found = opening.locate(where)
     if found and (choice.flags() or not (found.is_traced and _has_trace(where))):
-        _refuse(for_traces, where, choice)
-        return report_counters.report(found, choice, given_peaks, output)
+        _refuse(asked.for_traces, where, choice)
+        return report_counters.report(found, choice, asked.peaks, asked.output)
     if flags := choice.flags():
         if not os.access(where, os.F_OK):
             raise UsageError(f"{where} is not a file or a folder; {files.missing_file(where)}")
@@ -123,21 +213,22 @@ def report(
     try:
         return report_trace.report(
             path,
-            shapes_from=shapes_from,
-            patterns=patterns,
-            rank=rank,
-            peaks=given_peaks,
+            shapes_from=asked.shapes_from,
+            patterns=asked.patterns,
+            rank=asked.rank,
+            peaks=asked.peaks,
             counters=found,
-            folder=output,
-            form=format,
-            perfetto=timeline,
-            sizes={"ISL": input_len, "OSL": output_len, "CONC": concurrency},
+            folder=asked.output,
+            form=asked.form,
+            perfetto=asked.perfetto,
+            sizes=asked.sizes,
+            pictures=asked.pictures,
         )
     except UsageError as error:
-        if not found or any(value is not None for value in for_traces.values()):
+        if not found or any(value is not None for value in asked.for_traces.values()):
             raise
         found = found._replace(warnings=(f"only the counters are shown: {error}",))
-    return report_counters.report(found, choice, given_peaks, output)
+    return report_counters.report(found, choice, asked.peaks, asked.output)
 
 
 def _only(given: Sequence[str], allowed: Sequence[str], what: str) -> None:

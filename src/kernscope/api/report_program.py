@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -22,6 +23,9 @@ from kernscope.present import text
 from kernscope.present.program_summary import summary_of
 from kernscope.process import children, files
 
+if TYPE_CHECKING:
+    from kernscope.analysis.pictures import Pictures
+
 _SAMPLED_FUNCTIONS = 100
 
 
@@ -33,6 +37,7 @@ def of_records(
     peaks: Peaks | None,
     folder: Path | None,
     perfetto: Path | None,
+    pictures: "Pictures | None" = None,
 ) -> ProgramReport:
     manifests, errors = run_folder.read(records)
     if not manifests:
@@ -53,6 +58,9 @@ def of_records(
         run.traced[:] = [each for each in run.traced if each.process.rank == rank]
     analysis = trace_files.analyzed(run.traced)
     result = of_run(records.parent, run, analysis, patterns, peaks)
+    if pictures:
+        panes = [trace_files.pane_of(analysis, each, each.process.timeline) for each in run.traced]
+        pictures.add_program(panes, [each.samples for each in run.traced if each.samples])
     written = []
     if perfetto:
         trace_files.write_timeline(perfetto, run, run.traced, analysis)

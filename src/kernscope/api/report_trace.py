@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from kernscope.analysis.pictures import Pictures
 from kernscope.analysis.traces import donors, steps
 from kernscope.analysis.traces.graphs import Lender
 from kernscope.analysis.traces.launches import launches_of
@@ -43,6 +44,7 @@ def report(
     form: str,
     perfetto: Path | None,
     sizes: dict[str, int | None],
+    pictures: Pictures | None = None,
 ) -> TraceReport:
     if folder:
         files.check_writable(folder / f"kernels.{form}", "-o")
@@ -59,10 +61,11 @@ def report(
     for timeline in reading.each(sources, EVERYTHING):
         unranked = (number for number in itertools.count() if number not in seen)
         seen.append(next(unranked) if timeline.rank is None else timeline.rank)
-        if rank is None:
+        if rank in (None, seen[-1]):
+            timeline = timeline if rank is None else structs.replace(timeline, rank=rank)
             survey.add(timeline)
-        elif rank == seen[-1]:
-            survey.add(structs.replace(timeline, rank=rank))
+            if pictures:
+                pictures.add_trace(timeline, len(sources))
         del timeline
     result = survey.report(os.fspath(path))
     check_rank(rank, [row.rank for row in result.ranks] or set(seen) - {rank})

@@ -59,22 +59,23 @@ def write_merged(run: Run, folder: Path, analysis: MpiAnalysis) -> list[Path]:
     return list(_write_views(run, run.traced, named, analysis))
 
 
-def write_timeline(path: Path, run: Run, traced: Sequence[Traced], analysis: MpiAnalysis) -> None:
+def pane_of(analysis: MpiAnalysis, traced: Traced, timeline: Timeline) -> Pane:
     """On the common clock, in nanoseconds since 1970."""
+    process, events = traced.process, timeline.events
+    common = analysis.clocks[process.host].common
+    events = structs.replace(events, start=common(events.start), end=common(events.end))
+    where = f" on {process.host}" * (len(analysis.clocks) > 1)
+    who = f"rank {process.rank}: " * (process.rank is not None)
+    return Pane(
+        title=f"{who}{process.name} {process.pid}{where}",
+        timeline=structs.replace(timeline, events=events),
+        threads=process.threads,
+    )
+
+
+def write_timeline(path: Path, run: Run, traced: Sequence[Traced], analysis: MpiAnalysis) -> None:
     hosts = {each.process.host for each in traced} or set(run.series)
-
-    def pane(each: Traced, timeline: Timeline) -> Pane:
-        process, events = each.process, timeline.events
-        common = analysis.clocks[process.host].common
-        events = structs.replace(events, start=common(events.start), end=common(events.end))
-        where = f" on {process.host}" * (len(hosts) > 1)
-        who = f"rank {process.rank}: " * (process.rank is not None)
-        return Pane(
-            title=f"{who}{process.name} {process.pid}{where}",
-            timeline=structs.replace(timeline, events=events),
-            threads=process.threads,
-        )
-
+    pane = functools.partial(pane_of, analysis)
     panes = [pane(each, each.process.timeline) for each in traced]
     panes += [pane(each, stacks.timeline(each.samples)) for each in traced if each.samples]
     for host, wall_ns in {each.host: each.wall_ns for each in run.manifests}.items():

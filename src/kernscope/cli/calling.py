@@ -21,14 +21,18 @@ _IDLE_FLAGS = ("workers", "docker_image", "latency_method", "latency_rep_ms")
 T = TypeVar("T")
 
 
-def call(function: Callable[..., Any], arguments: Namespace, *positional: object) -> Any:
+def keywords_of(function: Callable[..., Any], arguments: Namespace) -> dict[str, Any]:
     """A flag's destination is the name of the function's keyword argument."""
     parameters = inspect.signature(function).parameters.values()
-    keywords = {
+    return {
         p.name: getattr(arguments, p.name)
         for p in parameters
         if p.kind is p.KEYWORD_ONLY and p.name in arguments
     }
+
+
+def call(function: Callable[..., Any], arguments: Namespace, *positional: object) -> Any:
+    keywords = keywords_of(function, arguments)
     with reporting(arguments.verbose, getattr(arguments, "log_level", None)):
         for name in (name for name in _IDLE_FLAGS if getattr(arguments, name, None) is not None):
             if name not in keywords:

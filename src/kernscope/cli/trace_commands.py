@@ -5,15 +5,16 @@ from argparse import Namespace
 from typing import Any
 
 import kernscope
-from kernscope.cli import benchmark_flags, profile_flags
-from kernscope.cli.calling import call, show, warn
-from kernscope.cli.profile_commands import show_profile
+from kernscope.api.arguments import Sink
+from kernscope.cli import benchmark_flags, profile_flags, viewing
+from kernscope.cli.calling import call, keywords_of, show, warn
 from kernscope.formats import documents
 from kernscope.model.diff import DiffResult
 from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.profile import ProfileResult
 from kernscope.model.program import ProgramReport
-from kernscope.model.settings import TOP_K
+from kernscope.model.settings import GUI_PORT, TOP_K
+from kernscope.model.trace_report import TraceReport
 from kernscope.process import children
 
 
@@ -29,20 +30,12 @@ def _report(arguments: Namespace) -> int:
     if arguments.format and not arguments.output_dir:
         raise UsageError(f"--format {arguments.format} writes files; name their folder with -o")
     arguments.format = arguments.format or "csv"
+    if arguments.gui and not (arguments.gui.isdecimal() or arguments.path or arguments.paths):
+        arguments.path, arguments.gui = arguments.gui, str(GUI_PORT)  # as in `--gui PATH`
     sides = profile_flags.selections(arguments)
     if len(sides) > 1:
         return _compare(arguments, *sides)
-    result = call(kernscope.report, sides[0], sides[0].path)
-    if isinstance(result, ProfileResult):
-        show_profile(arguments, result, arguments.top_k or arguments.top)
-        return 0
-    from kernscope.present import program, trace_report
-
-    is_program = isinstance(result, ProgramReport)
-    tables: Any = program.show_program if is_program else trace_report.show_report
-    document = functools.partial(documents.of_record, "trace" if is_program else "report")
-    show(arguments.json, result, document, functools.partial(tables, top=arguments.top_k or TOP_K))
-    warn(result.warnings)
+    viewing.run(sides[0], kernscope.report, sides[0].path)
     return 0
 
 
@@ -51,8 +44,23 @@ def _compare(arguments: Namespace, before: Namespace, after: Namespace) -> int:
         if getattr(arguments, name):
             flag = f"--{name.replace('_', '-')}"
             raise UsageError(f"{flag} is for one path, and two are compared; leave it out")
-    a, b = (call(kernscope.report, side, side.path) for side in (before, after))
-    return _show_diff(arguments, kernscope.diff(a, b))
+
+    def compared(*, html: Sink, markdown: Sink) -> DiffResult:
+        a, b = map(_side, (before, after))
+        return kernscope.diff(a, b, html=html, markdown=markdown)
+
+    return 0 if viewing.run(arguments, compared).passed else 1
+
+
+def _side(arguments: Namespace) -> Any:
+    """A recording is read with this side's flags. A saved result is left for `diff` to read."""
+    arguments.html = arguments.markdown = None
+    result = kernscope.report(arguments.path, **keywords_of(kernscope.report, arguments))
+    return (
+        result
+        if isinstance(result, TraceReport | ProfileResult | ProgramReport)
+        else arguments.path
+    )
 
 
 def _benchmark(arguments: Namespace) -> int:
@@ -76,12 +84,5 @@ def _benchmark(arguments: Namespace) -> int:
 
 
 def _diff(arguments: Namespace) -> int:
-    return _show_diff(arguments, call(kernscope.diff, arguments, arguments.before, arguments.after))
-
-
-def _show_diff(arguments: Namespace, result: DiffResult) -> int:
-    from kernscope.present.diff import show_diff
-
-    shown = functools.partial(show_diff, top_k=arguments.top_k)
-    show(arguments.json, result, functools.partial(documents.of_record, "diff"), shown)
+    result = viewing.run(arguments, kernscope.diff, arguments.before, arguments.after)
     return 0 if result.passed else 1

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from kernscope.cli import profile_flags
-from kernscope.model.settings import TOP_K
+from kernscope.model.settings import GUI_HOST, GUI_PORT, TOP_K
 
 
 def report(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def report(parser: argparse.ArgumentParser) -> None:
         "path",
         nargs="?",
         metavar="PATH",
-        help="a trace, a folder of ranks or of `trace`, or a workload",
+        help="a trace, a folder of ranks or of `trace`, a workload, or any command's result",
     )
     add(
         "-p",
@@ -35,6 +35,7 @@ def report(parser: argparse.ArgumentParser) -> None:
     )
     peaks_flag(add)
     group = parser.add_argument_group("output")
+    _page_flags(group)
     top_flag(group)
     add = group.add_argument
     add("-o", "--output-dir", metavar="DIR", help="write the tables and any roofline there")
@@ -51,7 +52,23 @@ def diff(parser: argparse.ArgumentParser) -> None:
     add("after", metavar="B", help="a later one of the same kind")
     _shapes_flag(group)
     add("--allow-different", action="store_true", help="compare across devices or methods")
-    top_flag(parser.add_argument_group("output"))
+    group = parser.add_argument_group("output")
+    _page_flags(group)
+    top_flag(group)
+
+
+def _page_flags(group: argparse._ArgumentGroup) -> None:
+    add = group.add_argument
+    add("--html", metavar="FILE", help="write a page that needs no other file")
+    add("--markdown", action="store_true", help="print a summary for a pull request")
+    add(
+        "--gui",
+        nargs="?",
+        const=str(GUI_PORT),
+        metavar="PORT",
+        help=f"serve the page, or a folder's list of runs (default port {GUI_PORT})",
+    )
+    add("--host", metavar="ADDRESS", help=f"where --gui listens (default {GUI_HOST})")
 
 
 def peaks_flag(add: Callable[..., object]) -> None:

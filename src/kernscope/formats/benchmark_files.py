@@ -1,15 +1,20 @@
 """The files of a benchmark's workspace, beside its report."""
 
+from array import array
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
 from kernscope.formats import documents
 from kernscope.formats.table_files import as_csv
 from kernscope.model.benchmark import BenchmarkResult, Latency, LoadPoint
-from kernscope.model.requests import Recording
+from kernscope.model.requests import Recording, Request
 from kernscope.model.version import SCHEMA_VERSION
+
+REQUESTS = "requests.jsonl"
 
 _RATES = ("request_throughput", "output_throughput", "total_token_throughput", "request_goodput")
 
@@ -52,6 +57,38 @@ def _flat(point: LoadPoint) -> dict[str, object]:
             figures = getattr(point.latency, name, None)
             row[f"{figure}_{name}_ms"] = getattr(figures, f"{figure}_ms", None)
     return row
+
+
+class _Line(Struct):
+    concurrency: int
+    output_tokens: int
+    error: str | None
+    chunks_ms: list[float]
+
+
+def read_requests(file: Path) -> dict[int, list[Request]]:
+    """Those that succeeded, by concurrency, each starting at 0. A killed run leaves half a line."""
+    found: dict[int, list[Request]] = {}
+    decoder = msgspec.json.Decoder(_Line)
+    with file.open("rb") as lines:
+        for text in lines:
+            try:
+                line = decoder.decode(text)
+            except ValueError:
+                continue
+            if line.chunks_ms and not line.error:
+                chunks = array("d", (np.array(line.chunks_ms) / 1e3).tobytes())
+                found.setdefault(line.concurrency, []).append(
+                    Request(
+                        asked_input=0,
+                        asked_output=0,
+                        start=0,
+                        end=chunks[-1],
+                        chunks=chunks,
+                        output_tokens=line.output_tokens,
+                    )
+                )
+    return found
 
 
 def request_lines(recording: Recording) -> Iterator[bytes]:

@@ -8,13 +8,16 @@ from kernscope.model.version import SCHEMA_VERSION
 
 
 def encode(document: object) -> bytes:
+    return msgspec.json.format(compact(document), indent=2) + b"\n"
+
+
+def compact(document: object) -> bytes:
     try:
-        data = msgspec.json.encode(document)
+        return msgspec.json.encode(document)
     except UnicodeEncodeError:  # a file's name need not be UTF-8
-        data = json.dumps(msgspec.to_builtins(document), ensure_ascii=False).encode(
+        return json.dumps(msgspec.to_builtins(document), ensure_ascii=False).encode(
             errors="replace"
         )
-    return msgspec.json.format(data, indent=2) + b"\n"
 
 
 def of_record(mode: str, record: msgspec.Struct) -> dict[str, object]:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
@@ -20,14 +20,14 @@ from kernscope.model.inputs import TensorSpec
 from kernscope.model.profile import ProfileResult
 from kernscope.model.program import ProgramReport
 from kernscope.model.results import RunInfo, Timing, Verdict
-from kernscope.model.suite import SuiteResult
+from kernscope.model.suite import SuiteProblem, SuiteResult
 from kernscope.model.trace_report import TraceReport
 from kernscope.model.version import SCHEMA_VERSION
 from kernscope.process import files
 
 T = TypeVar("T")
 
-_REPORTS = (
+REPORTS = (
     "compare_report.json",
     "analyze_report.json",
     "op_report.json",
@@ -55,12 +55,7 @@ class StoredKernel(Struct, frozen=True, kw_only=True):
     lone: bool = False
 
     def __post_init__(self) -> None:
-        if timing := self.timing:
-            for rounds in (timing.samples_us, timing.end_to_end_samples_us):
-                if not (rounds and all(block and median(block) > _LEAST_US for block in rounds)):
-                    raise ValueError("a round has no time")
-                if not all(0 <= us < _MOST_US for block in rounds for us in block):
-                    raise ValueError("a sample is not a time")
+        check_times(self.timing)
 
 
 class StoredRun(Struct, frozen=True):
@@ -116,19 +111,23 @@ def read(path: Path) -> Stored | None:
     """A report, or the one in a run's folder. None if `path` is something else, such as a trace."""
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a long name
         raise UsageError(f"there is no file or folder {path}; {files.missing_file(path)}")
-    file = _report_in(path) if path.is_dir() else path
-    if file is None:
-        return None
+    file = report_in(path) if path.is_dir() else path
+    found = file and opened(file, _READERS, in_folder=file != path)
+    return _READERS[found[0]](file, found[1]) if file and found else None
+
+
+def opened(file: Path, modes: Collection[str], in_folder: bool = False) -> tuple[str, bytes] | None:
+    """The command that wrote a report, which must be one of `modes`, and its text."""
     if file.name == CLIENT_RESULT:
         raise UsageError(
             f"{file} has no intervals; give its folder, or the {BENCHMARK_REPORT} there"
         )
     opening = blocks.head(file).partition(b'"traceEvents"')[0]
-    if not (file.name in _REPORTS or _OPENING.match(opening)):
+    if not (file.name in REPORTS or _OPENING.match(opening)):
         return None
     text = b"".join(blocks.read(file, []))
-    head = _decode(file, text, _Head)
-    if head.schema_version is None and file.name == BENCHMARK_REPORT and file != path:
+    head = decode(file, text, _Head)
+    if head.schema_version is None and file.name == BENCHMARK_REPORT and in_folder:
         return None  # a workspace of Magpie's, whose traces can be compared
     if head.schema_version is None and (
         head.mode in _READERS or head.api_path or head.workspace_dir
@@ -138,7 +137,7 @@ def read(path: Path) -> Stored | None:
             "repeat that run with kernscope"
         )
     if head.schema_version is None or head.mode is None:
-        if file.name == BENCHMARK_REPORT and file == path:
+        if file.name == BENCHMARK_REPORT:
             raise UsageError(f"{file} is damaged, or is no report of kernscope's; write it again")
         return None
     if head.schema_version != SCHEMA_VERSION:
@@ -146,15 +145,32 @@ def read(path: Path) -> Stored | None:
             f"{file} has schema_version {head.schema_version}, and this kernscope reads "
             f"{SCHEMA_VERSION}; use the version that wrote it"
         )
-    if head.mode not in _READERS:
-        raise UsageError(f"{file} is from {head.mode!r}; give the JSON of {', '.join(_READERS)}")
-    return _READERS[head.mode](file, text)
+    if head.mode not in modes:
+        raise UsageError(f"{file} is from {head.mode!r}; give the JSON of {', '.join(modes)}")
+    return head.mode, text
 
 
-def _report_in(folder: Path) -> Path | None:
+def check_times(timing: Timing | None) -> None:
+    for rounds in (timing.samples_us, timing.end_to_end_samples_us) if timing else ():
+        if not (rounds and all(block and median(block) > _LEAST_US for block in rounds)):
+            raise ValueError("a round has no time")
+        if not all(0 <= us < _MOST_US for block in rounds for us in block):
+            raise ValueError("a sample is not a time")
+
+
+def damaged(file: Path, why: object) -> UsageError:
+    return UsageError(f"{file} is damaged, or is no report of kernscope's ({why}); write it again")
+
+
+def problem_report(suite: Path, problem: SuiteProblem) -> Path:
+    """Where it lies in the suite's folder, wherever that has been moved."""
+    return suite / "problems" / problem.name / Path(problem.workspace or "").name / REPORTS[0]
+
+
+def report_in(folder: Path) -> Path | None:
     """An archive may have lost the link `latest`, so a lone run below `folder` does as well."""
     for pattern in ("{}", "latest/{}", "*/{}"):
-        found = sorted(file for name in _REPORTS for file in folder.glob(pattern.format(name)))
+        found = sorted(file for name in REPORTS for file in folder.glob(pattern.format(name)))
         if len(found) > 1:
             raise UsageError(f"{folder} holds {len(found)} results; name one, such as {found[-1]}")
         if found:
@@ -162,17 +178,15 @@ def _report_in(folder: Path) -> Path | None:
     return None
 
 
-def _decode(file: Path, text: bytes, kind: type[T]) -> T:
+def decode(file: Path, text: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, UsageError) as error:
-        raise UsageError(
-            f"{file} is damaged, or is no report of kernscope's ({error}); write it again"
-        ) from None
+        raise damaged(file, error) from None
 
 
 def _compare(file: Path, text: bytes) -> StoredRun:
-    report = _decode(file, text, _Compare)
+    report = decode(file, text, _Compare)
     cases = [_Shape("", report.results.kernel_results), *report.results.shapes]
     kernels = [
         structs.replace(kernel, id=kernel.id.removeprefix(f"kernel_{index}_"), shape=case.shape)
@@ -183,12 +197,12 @@ def _compare(file: Path, text: bytes) -> StoredRun:
 
 
 def _analyze(file: Path, text: bytes) -> StoredRun:
-    report = _decode(file, text, _Analyze)
+    report = decode(file, text, _Analyze)
     return StoredRun(file, report.run, tuple(_told_apart(report.results)))
 
 
 def _op(file: Path, text: bytes) -> StoredRun:
-    report = _decode(file, text, _Op)
+    report = decode(file, text, _Op)
     params = [
         f"{name}={json.dumps(value, sort_keys=True)}"
         for name, value in sorted(report.optional_params.items())
@@ -214,7 +228,7 @@ def _tensor(tensor: TensorSpec) -> str:
 
 def _suite(file: Path, text: bytes) -> StoredRun:
     """The samples are in each problem's own report, below the suite's."""
-    suite = _decode(file, text, SuiteResult)
+    suite = decode(file, text, SuiteResult)
     kernels, infos = [], []
     for problem in suite.problems:
         if problem.workspace is None:
@@ -222,7 +236,7 @@ def _suite(file: Path, text: bytes) -> StoredRun:
                 StoredKernel(id=problem.name, verdict="error", reason=problem.reason, timing=None)
             )
             continue
-        own = file.parent / "problems" / problem.name / Path(problem.workspace).name / _REPORTS[0]
+        own = problem_report(file.parent, problem)
         if not os.path.isfile(own):  # noqa: PTH113 - Path.is_file raises on a long name
             raise UsageError(f"{file} needs {own}, which is missing; give the suite's whole folder")
         stored = _compare(own, b"".join(blocks.read(own, [])))
@@ -250,12 +264,12 @@ _READERS: dict[str, Callable[[Path, bytes], Stored]] = {
     "analyze": _analyze,
     "op": _op,
     "suite": _suite,
-    "report": lambda file, text: _decode(file, text, TraceReport),
-    "trace": lambda file, text: _decode(file, text, ProgramReport),
+    "report": lambda file, text: decode(file, text, TraceReport),
+    "trace": lambda file, text: decode(file, text, ProgramReport),
     "benchmark": lambda file, text: structs.replace(
-        _decode(file, text, BenchmarkResult), workspace_dir=str(file.parent)
+        decode(file, text, BenchmarkResult), workspace_dir=str(file.parent)
     ),
     "profile": lambda file, text: structs.replace(
-        _decode(file, text, ProfileResult), path=str(file)
+        decode(file, text, ProfileResult), path=str(file)
     ),
 }

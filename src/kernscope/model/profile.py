@@ -133,7 +133,8 @@ class Finding(Struct, frozen=True, kw_only=True):
 class Diagnosis(Struct, frozen=True, kw_only=True):
     """What bounds a kernel: a key of `Roofs`, `latency`, `launch`, or None if counters do not say.
 
-    `pct_of_roof` is how much of the nearest roof, `roof`, it reaches.
+    `pct_of_roof` is how much of the nearest roof, `roof`, it reaches. `limits` has that percentage
+    for each limit that was weighed, under the keys that `roof` can have.
     """
 
     index: int
@@ -145,6 +146,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     at_roof: bool = False
     verdict: str
     findings: tuple[Finding, ...] = ()
+    limits: dict[str, float] = {}
 
 
 class ProfileResult(Struct, frozen=True, kw_only=True):

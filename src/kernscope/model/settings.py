@@ -14,6 +14,7 @@ Cache = Literal["cold", "warm"]
 
 OUTPUT_DIR = "results"
 TOP_K = 20
+GUI_HOST, GUI_PORT = "127.0.0.1", 8050
 GAP_CATEGORIES = ("kernel", "gpu")
 GAP_IGNORED = ("gpu_user_annotation", "user_annotation")
 OP_SEED = 42

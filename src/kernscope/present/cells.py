@@ -18,12 +18,17 @@ _TONES: dict[str, Tone] = {
 
 
 class Cell(str):
-    """`whole` is what a name was shortened from, and `share` the length of a bar, from 0 to 1."""
+    """`whole` is what a name was shortened from, and `share` the length of a bar, from 0 to 1.
+
+    A click on it follows its `href`, or shows the kernel that it would `pick`.
+    """
 
     value: float | None = None
     whole: str | None = None
     share: float | None = None
     tone: Tone | None = None
+    href: str | None = None
+    pick: int | None = None
 
 
 def number(words: str, value: float | None, share: float | None = None) -> Cell:
@@ -32,9 +37,15 @@ def number(words: str, value: float | None, share: float | None = None) -> Cell:
     return cell
 
 
-def named(short: str, whole: str) -> Cell:
+def named(short: str, whole: str, pick: int | None = None) -> Cell:
     cell = Cell(short)
-    cell.whole = whole
+    cell.whole, cell.pick = whole, pick
+    return cell
+
+
+def linked(words: str, href: str) -> Cell:
+    cell = Cell(words)
+    cell.href = href
     return cell
 
 

@@ -130,12 +130,12 @@ def _findings(result: DiffResult) -> Iterator[str]:
     per = f" per {result.per}" if result.per else ""
     yield from serving_diff.findings(result)
     if total := result.total:
-        yield f"The {total.name}{per} went {_went(total)}: {_verdict(total)}."
+        yield f"The {total.name}{per} went {_went(total)}: {verdict(total)}."
     if span := result.span:
         idle = f"Its idle time went {_went(span.parts[0])}"
-        yield f"The {span.name}{per} went {_went(span)}: {_verdict(span)}. {idle}."
+        yield f"The {span.name}{per} went {_went(span)}: {verdict(span)}. {idle}."
     if stages := [row for row in changed(result.stages) if row.gated]:
-        yield " ".join(f"A step of {s.name} went {_went(s)}: {_verdict(s)}." for s in stages)
+        yield " ".join(f"A step of {s.name} went {_went(s)}: {verdict(s)}." for s in stages)
     if result.not_compared:
         yield f"Not compared: {'; '.join(result.not_compared)}."
     for noun, rows in (("operator", result.operators), ("kernel", result.kernels)):
@@ -154,7 +154,7 @@ def _went(change: Change) -> str:
     return f"from {duration(change.before_us)} to {duration(change.after_us)}"
 
 
-def _verdict(change: Change) -> str:
+def verdict(change: Change) -> str:
     return f"{text.change(change.ratio)}, " * bool(change.ratio) + _WORDS[change.outcome][1]
 
 

@@ -1,6 +1,6 @@
 """The main counters of judged kernels, side by side, and what they show."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
@@ -22,7 +22,7 @@ _LABEL_WIDTH, _NAME_WIDTH = 30, 22
 
 def show_one(out: Console, profile: ProfileResult) -> None:
     """A column for each of its costliest device kernels."""
-    page, costliest = Page(out.width), _costliest(profile)
+    page, costliest = Page(out.width), costliest_of(profile)
     page.line()
     page.line("Counters (amounts are for one launch)", "bold")
     names = told_apart(row.name for row in costliest)
@@ -40,15 +40,15 @@ def show_several(out: Console, kernels: Sequence[KernelResult]) -> None:
         return
     page, first = Page(out.width), counted[0][1]
     page.line("Counters of each one's costliest device kernel (amounts are for one launch)", "bold")
-    _table(page, first, [(name, _costliest(profile)[0]) for name, profile in counted], named=True)
+    _table(page, first, [(name, costliest_of(profile)[0]) for name, profile in counted], named=True)
     for name, profile in counted:
-        _diagnoses(page, profile, _costliest(profile)[:1], f"{name}, ")
+        _diagnoses(page, profile, costliest_of(profile)[:1], f"{name}, ")
     page.line(f"More: kernscope report {first.path}", "dim")
     page.line()
     page.show(out)
 
 
-def _costliest(profile: ProfileResult) -> list[KernelProfile]:
+def costliest_of(profile: ProfileResult) -> list[KernelProfile]:
     first, *rest = sorted(profile.kernels, key=lambda row: row.index)[:_MOST_KERNELS]
     return [first, *(row for row in rest if (row.share or 0) >= _LEAST_SHARE)]
 
@@ -60,25 +60,28 @@ def _table(
     named: bool = False,
 ) -> None:
     """Columns that do not fit go on in another table."""
-    chosen = list(profile.metrics.values())
-    if len(chosen) > _MOST_METRICS:
-        main = [profile.metrics[name] for name in _MAIN if name in profile.metrics]
-        chosen = main or chosen[:_MOST_METRICS]
     fit = max((page.width - _LABEL_WIDTH) // (_NAME_WIDTH + 2), 1)
     for start in range(0, len(columns), fit):
         heads, own = zip(*columns[start : start + fit], strict=True)
         rows = [["", *(cut(head, _NAME_WIDTH) for head in heads)]]
         if named:
             rows.append(["Device kernel", *(cut(short_name(k.name), _NAME_WIDTH) for k in own)])
-        rows.append(["Share of the time", *(percent(k.share) for k in own)])
-        for metric in chosen:
-            if set(cells := [_cell(metric, kernel) for kernel in own]) != {"-"}:
-                rows.append([metric.title, *cells])
-        page.table(rows, "<" + ">" * len(own))
+        page.table([*rows, *metric_rows(profile, own)], "<" + ">" * len(own))
         page.line()
 
 
-def _cell(metric: Metric, kernel: KernelProfile) -> str:
+def metric_rows(profile: ProfileResult, kernels: Sequence[KernelProfile]) -> Iterator[list[str]]:
+    yield ["Share of the time", *(percent(k.share) for k in kernels)]
+    chosen = list(profile.metrics.values())
+    if len(chosen) > _MOST_METRICS:
+        main = [profile.metrics[name] for name in _MAIN if name in profile.metrics]
+        chosen = main or chosen[:_MOST_METRICS]
+    for metric in chosen:
+        if set(cells := [cell_of(metric, kernel) for kernel in kernels]) != {"-"}:
+            yield [metric.title, *cells]
+
+
+def cell_of(metric: Metric, kernel: KernelProfile) -> str:
     value = kernel.metrics.get(metric.name)
     if value is None or value.avg is None:
         return "-"

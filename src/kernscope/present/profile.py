@@ -1,12 +1,12 @@
 """A profile as a terminal shows it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from rich.console import Console
 
-from kernscope.model.profile import Diagnosis, KernelProfile, ProfileResult, RooflinePoint
+from kernscope.model.profile import Diagnosis, Gpu, KernelProfile, ProfileResult, RooflinePoint
 from kernscope.present import profile_metrics
 from kernscope.present.profile_page import Page, counted, crowding_panels, figure
 from kernscope.present.sections import told_apart
@@ -19,7 +19,7 @@ _LISTED = 20
 _LINES, _LEAST_ROWS, _MOST_ROWS = 300, 5, 40
 # Of more than a few kernels, only those with this share of the time are diagnosed by default.
 _FEW, _COSTLY = 10, 0.01
-_LEVELS = {"hbm": "HBM", "l2": "L2", "l1": "L1", "lds": "LDS"}
+LEVELS = {"hbm": "HBM", "l2": "L2", "l1": "L1", "lds": "LDS"}
 _UNITS = {"cuda": "SMs", "rocm": "compute units", "npu": "cube cores"}
 
 
@@ -41,15 +41,20 @@ def show_profile(console: Console, result: ProfileResult, most: int | None = Non
     _page(result, Page(console.width), most).show(console)
 
 
-def _page(result: ProfileResult, page: Page, most: int | None, whole: bool = False) -> Page:
+def names_of(result: ProfileResult) -> dict[int, str]:
+    """Short ones, by the kernel's index."""
     names = {point.index: point.name for point in result.roofline}
     names = dict(sorted((names | {k.index: k.name for k in result.kernels}).items()))
-    names = dict(zip(names, told_apart(names.values()), strict=True))
+    return dict(zip(names, told_apart(names.values()), strict=True))
+
+
+def _page(result: ProfileResult, page: Page, most: int | None, whole: bool = False) -> Page:
+    names = names_of(result)
     _header(page, result)
     apart = set() if whole or len(result.kernels) == 1 else crowding_panels(result.metrics)
     known = sum(v.avg is not None for name, v in result.overall.items() if name not in apart)
     room = min(max(_LINES // (known + 4), _LEAST_ROWS), _MOST_ROWS)
-    shown = _costliest(result.kernels, most or room)
+    shown = costliest(result.kernels, most or room)
     listed = sorted({kernel.index for kernel in result.kernels})[: most or _LISTED]
     _top(page, result, names, {*listed, *(kernel.index for kernel in shown)})
     _details(page, result, names, shown, apart)
@@ -65,7 +70,15 @@ def _page(result: ProfileResult, page: Page, most: int | None, whole: bool = Fal
 
 
 def _header(page: Page, result: ProfileResult) -> None:
-    gpu = result.gpu
+    page.title(device_of(result.gpu))
+    if result.command:
+        page.prose(f"Command: {result.command}")
+    if result.path:
+        page.line(f"Workload: {result.path}")
+    page.prose(recorded(result))
+
+
+def device_of(gpu: Gpu) -> str:
     known = gpu.architecture.lower() not in gpu.name.lower()
     facts = [
         f"{figure(gpu.facts[fact])} {words}"
@@ -77,13 +90,12 @@ def _header(page: Page, result: ProfileResult) -> None:
         if gpu.facts.get(fact)
     ]
     name = f"{gpu.name or 'Unknown device'}{f' ({gpu.architecture})' * known}"
-    page.title(f"{name}: {', '.join(facts)}" if facts else name)
-    if result.command:
-        page.prose(f"Command: {result.command}")
-    if result.path:
-        page.line(f"Workload: {result.path}")
+    return f"{name}: {', '.join(facts)}" if facts else name
+
+
+def recorded(result: ProfileResult) -> str:
     runs = f" in {counted(result.runs, 'run')} of the program" if result.runs else ""
-    page.prose(
+    return (
         f"{counted(result.total_dispatches, 'dispatch')} of "
         f"{counted(result.total_kernels, 'kernel')}, recorded by {result.source}{runs}"
     )
@@ -153,7 +165,7 @@ def _details(
         )
 
 
-def _costliest(rows: Sequence[KernelProfile], count: int) -> list[KernelProfile]:
+def costliest(rows: Sequence[KernelProfile], count: int) -> list[KernelProfile]:
     """In their own order. Each kernel's longest dispatch is taken before any kernel's second.
 
     Rows without any value, such as collectives on Ascend, come last.
@@ -171,21 +183,26 @@ def _launch(page: Page, kernel: KernelProfile, name: str) -> None:
     which = "" if kernel.dispatch is None else f", dispatch {kernel.dispatch}"
     process = "" if kernel.process is None else f", process {kernel.process}"
     page.title(page.fitted(f"Kernel {kernel.index}{which}{process}: {name}"))
+    for what, words in launch_of(kernel):
+        page.prose(f"{what}: {words}", 2)
+
+
+def launch_of(kernel: KernelProfile) -> Iterator[tuple[str, str]]:
     if times := kernel.duration_us:
         spread = f"{duration(times.min)} to {duration(times.max)}, mean " * (times.count > 1)
         over = counted(kernel.dispatch_count, "dispatch")
         if times.count > kernel.dispatch_count:
             over = f"{times.count:,} timings of {over}"
-        page.prose(f"Duration: {spread}{duration(times.avg)}{f' ({over})' * (times.count > 1)}", 2)
+        yield "Duration", f"{spread}{duration(times.avg)}{f' ({over})' * (times.count > 1)}"
     else:
-        page.line("  Duration: not recorded")
+        yield "Duration", "not recorded"
     shapes = [
         _shape(sides, noun)
         for sides, noun in ((kernel.grid, "block"), (kernel.block, "thread"))
         if sides
     ]
     if shapes:
-        page.line(f"  {'Grid' if kernel.grid else 'Block'}: {' of '.join(shapes)}")
+        yield "Grid" if kernel.grid else "Block", " of ".join(shapes)
 
 
 def _shape(sides: Sequence[int], noun: str) -> str:
@@ -218,29 +235,36 @@ def _roofline(page: Page, result: ProfileResult, names: dict[int, str], most: in
     ]
     if roofs:
         page.line()
-        cells = [[_roof(key), figure(roof.value), unit, roof.basis] for key, roof, unit in roofs]
+        cells = [
+            [roof_name(key), figure(roof.value), unit, roof.basis] for key, roof, unit in roofs
+        ]
         page.table([["Roof", "Rate", "", "Basis"], *cells], "<><<")
 
 
 def _points(page: Page, points: Sequence[RooflinePoint], names: dict[int, str], total: int) -> None:
     some = f": {len(points)} of {total} kernels" * (len(points) < total)
     page.title(f"Roofline (FLOP/byte at each level){some}")
-    rows = [["#", "Kernel", "Mostly", "GFLOP/s", *_LEVELS.values()]]
+    rows = [["#", "Kernel", "Mostly", "GFLOP/s", *LEVELS.values()]]
     levels = {level for point in points for level in point.intensity}
     for point in points:
         intensities: dict[str, str] = {at: figure(value) for at, value in point.intensity.items()}
         rows.append(
             [
-                *(str(point.index), names[point.index], _roof(point.spec), figure(point.gflops)),
-                *(intensities.get(level, "-" * (level in levels)) for level in _LEVELS),
+                *(
+                    str(point.index),
+                    names[point.index],
+                    roof_name(point.spec),
+                    figure(point.gflops),
+                ),
+                *(intensities.get(level, "-" * (level in levels)) for level in LEVELS),
             ]
         )
     page.table(rows, "><<>>>>>", label=1)
 
 
-def _roof(key: str) -> str:
+def roof_name(key: str) -> str:
     unit, _, kind = key.partition("_")
-    return _LEVELS.get(key) or f"{unit} {kind.upper()}".strip()
+    return LEVELS.get(key) or f"{unit} {kind.upper()}".strip()
 
 
 def _diagnoses(page: Page, result: ProfileResult, names: dict[int, str], most: int | None) -> None:

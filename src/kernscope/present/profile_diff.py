@@ -1,6 +1,6 @@
 """Two workloads' metrics, side by side."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from rich.console import Console
 
@@ -50,12 +50,7 @@ def _add(page: Page, title: str, row: Change, result: DiffResult, names: Collect
     """The common metrics line up in one table. Panels and counters have far longer figures."""
     tables: dict[str, list[list[str]]] = {}
     for heading, group in by_heading(result.metrics.values()).items():
-        cells = [
-            cells_of(metric, change)
-            for metric in group
-            if metric.name in names and (change := row.metrics.get(metric.name))
-            if change.before or change.after or metric.category != "flops"
-        ]
+        cells = rows_of([metric for metric in group if metric.name in names], row)
         key = heading if group[0].id or group[0].category == "counter" else ""
         if cells and key in tables:
             tables[key] += [[heading, "", "", "", ""], *cells]
@@ -67,7 +62,16 @@ def _add(page: Page, title: str, row: Change, result: DiffResult, names: Collect
         page.table(rows, "<>><>")
 
 
-def cells_of(metric: Metric, change: MetricChange) -> list[str]:
+def rows_of(metrics: Sequence[Metric], row: Change) -> list[list[str]]:
+    return [
+        _cells(metric, change)
+        for metric in metrics
+        if (change := row.metrics.get(metric.name))
+        if change.before or change.after or metric.category != "flops"
+    ]
+
+
+def _cells(metric: Metric, change: MetricChange) -> list[str]:
     a, b = change.before, change.after
     divisor, unit = scale_of(metric, max(abs(a or 0), abs(b or 0)))
     figures = ["-" if value is None else figure(value / divisor) for value in (a, b)]

@@ -1,6 +1,6 @@
 """One kernel's metrics, under their headings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.model.profile import Metric, MetricValue, ProfileResult
@@ -21,12 +21,7 @@ def add_values(
 ) -> None:
     """A title is never cut; on a narrow terminal a range goes to a line of its own."""
     for heading, group in by_heading(metrics.values()).items():
-        rows = [
-            _cells(metric, value, value.avg)
-            for metric in group
-            if (value := values.get(metric.name)) and value.avg is not None
-            if value.avg or metric.category != "flops"
-        ]
+        rows = [cells_of(*each) for each in known(group, values)]
         if rows:
             page.line(f"  {heading}", "cyan")
         widths = [
@@ -48,7 +43,22 @@ def add_values(
                 page.line(f"{spread:>{min(len(line.rstrip()), page.width)}}", "dim")
 
 
+def known(
+    metrics: Iterable[Metric], values: Mapping[str, MetricValue]
+) -> Iterator[tuple[Metric, MetricValue, float]]:
+    """Those that have a value, and that value. Types of operations that never ran are left out."""
+    for metric in metrics:
+        value = values.get(metric.name)
+        if value and value.avg is not None and (value.avg or metric.category != "flops"):
+            yield metric, value, value.avg
+
+
 def add_absent(page: Page, result: ProfileResult, reasons: Mapping[str, str]) -> None:
+    for line in absences(result, reasons):
+        page.prose(line, 2, "dim")
+
+
+def absences(result: ProfileResult, reasons: Mapping[str, str]) -> Iterator[str]:
     """A line for each reason. Many reasons of one kind are folded into one."""
     sheet = sheet_of(result.gpu.kind, result.gpu.architecture)
     kinds = {
@@ -63,7 +73,7 @@ def add_absent(page: Page, result: ProfileResult, reasons: Mapping[str, str]) ->
         titles.setdefault(folded.get(reason, reason), []).append(result.metrics[name].title)
     for reason, named in titles.items():
         words = listed(list(dict.fromkeys(named)), _MOST_TITLES)
-        page.prose(f"No value for {words}: {reason}", 2, "dim")
+        yield f"No value for {words}: {reason}"
 
 
 def reasons_of(values: Mapping[str, MetricValue]) -> dict[str, str]:
@@ -72,7 +82,7 @@ def reasons_of(values: Mapping[str, MetricValue]) -> dict[str, str]:
     }
 
 
-def _cells(metric: Metric, value: MetricValue, average: float) -> tuple[str, ...]:
+def cells_of(metric: Metric, value: MetricValue, average: float) -> tuple[str, ...]:
     divisor, unit = scale_of(metric, average)
     notes = ["suspect"] if value.suspect else []
     if value.pct_of_peak and (unit, value.peak) != ("%", 100):

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from kernscope.model.suite import SuiteResult
 from kernscope.present import text
+from kernscope.present.sections import Table, show
 from kernscope.present.text import plain
 
 
@@ -34,25 +35,37 @@ def show_suite(out: Console, result: SuiteResult) -> None:
         out.print(plain(f"{problem.name}: ", "bold") + plain(problem.reason))
     if failed:
         out.print()
-    counts = collections.Counter(problem.verdict for problem in problems)
-    out.print("Problems: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.most_common()))
+    out.print(tally(result))
     out.print()
-    scores = [
+    show(out, [scores(result), ""])
+    if mean := mean_of(result):
+        out.print(mean, style="bold")
+    if result.interrupted:
+        out.print("Interrupted: run the same command again to continue.", style="yellow")
+    out.print(plain(f"Workspace: {result.workspace}"))
+
+
+def tally(result: SuiteResult) -> str:
+    counts = collections.Counter(problem.verdict for problem in result.problems)
+    return "Problems: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.most_common())
+
+
+def scores(result: SuiteResult) -> Table:
+    rows = (
         [label, *(f"{share:.1%}" for share in shares.values())]
         for label, shares in (
             ("whole interval over p", result.fast_p),
             ("estimate over p", result.fast_p_by_estimate),
         )
-    ]
-    out.print(text.table(["fast_p"], [f"p = {p}" for p in result.fast_p], scores))
-    out.print()
-    timed = sum(problem.speedup is not None for problem in problems)
-    if result.geometric_mean is not None:
-        out.print(
-            f"Geometric mean speed-up: {result.geometric_mean:.2f}×, over {timed} correct "
-            f"problem{'s' * (timed != 1)}",
-            style="bold",
-        )
-    if result.interrupted:
-        out.print("Interrupted: run the same command again to continue.", style="yellow")
-    out.print(plain(f"Workspace: {result.workspace}"))
+    )
+    return Table("", ["fast_p"], [f"p = {p}" for p in result.fast_p], rows)
+
+
+def mean_of(result: SuiteResult) -> str | None:
+    if result.geometric_mean is None:
+        return None
+    timed = sum(problem.speedup is not None for problem in result.problems)
+    return (
+        f"Geometric mean speed-up: {result.geometric_mean:.2f}×, over {timed} correct "
+        f"problem{'s' * (timed != 1)}"
+    )

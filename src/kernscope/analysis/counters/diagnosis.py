@@ -85,7 +85,19 @@ def diagnose(kernel: Figures, gpu: Gpu, roofs: Roofs | None) -> Diagnosis | None
         at_roof=at_roof,
         verdict=verdict,
         findings=findings,
+        limits=reach,
     )
+
+
+def name_of(limit: str, gpu: Gpu) -> str:
+    """A limit in words, which fit into a sentence."""
+    if unit := _units(gpu).get(limit):
+        return unit[1]
+    return _LEVELS.get(limit) or f"{limit[:6]} {limit[7:].upper()} arithmetic"
+
+
+def _units(gpu: Gpu) -> dict[str, tuple[str, str]]:
+    return _PIPES if gpu.kind == "npu" else _BUSY | _LOOK_UPS
 
 
 def _is_roof(limit: str, gpu: Gpu) -> bool:
@@ -104,10 +116,10 @@ def _limits(
             rate, unit = kernel.rates[key], "GB/s" if key in _LEVELS else "GFLOP/s"
             reach[key] = 100 * rate / roof.value
             words[key] = (
-                _LEVELS.get(key) or f"{key[:6]} {key[7:].upper()} arithmetic",
+                name_of(key, gpu),
                 f"{rate:,.0f} of {roof.value:,.0f} {unit} ({reach[key]:.0f}%, {roof.basis})",
             )
-    for key, (metric, name) in (_PIPES if gpu.kind == "npu" else _BUSY | _LOOK_UPS).items():
+    for key, (metric, name) in _units(gpu).items():
         busy = kernel.metrics.get(metric)
         # A unit's own roof says more, unless the unit is far busier than its operations explain.
         typed = max(

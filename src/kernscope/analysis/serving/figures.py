@@ -110,13 +110,18 @@ def _throughput(
     )
 
 
-def _latency(parts: Sequence[Sequence[Request]]) -> Latency:
+def samples_of(requests: Sequence[Request]) -> dict[str, Floats]:
+    """In seconds, by the fields of `Latency`."""
     each = {
-        name: _figures([np.array([s for s in map(of, part) if s is not None]) for part in parts])
+        name: np.array([s for s in map(of, requests) if s is not None])
         for name, of in _OF_A_REQUEST.items()
     }
-    gaps = [np.concatenate([np.diff(request.chunks) for request in part]) for part in parts]
-    return Latency(itl=_figures(gaps), **each)
+    return each | {"itl": np.concatenate([np.diff(request.chunks) for request in requests])}
+
+
+def _latency(parts: Sequence[Sequence[Request]]) -> Latency:
+    samples = list(map(samples_of, parts))
+    return Latency(**{name: _figures([part[name] for part in samples]) for name in samples[0]})
 
 
 def _figures(seconds: Sequence[Floats]) -> LatencyFigures:

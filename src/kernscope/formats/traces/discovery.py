@@ -142,7 +142,7 @@ def _recognise(path: Path) -> tuple[str, str] | None:
 def _refuse(path: Path) -> tuple[str, str]:
     head = blocks.head(path).lstrip()
     if re.match(rb'\{\s*"schema_version"', head):
-        raise UsageError(f"{path} is one of kernscope's own results; `kernscope diff` takes two")
+        raise UsageError(f"{path} is one of kernscope's own results, and no trace; give the trace")
     if head.startswith(b"{") and len(head) >= blocks.BLOCK_BYTES:
         return "kineto", "trace"  # its events may follow a long header
     what = "is no trace" if head else "is empty, or its gzip data is corrupt"

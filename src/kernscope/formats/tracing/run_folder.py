@@ -84,6 +84,11 @@ def is_finished(records: Path) -> bool:
     return (records / _FINISHED).exists()
 
 
+def is_in(folder: Path) -> bool:
+    """Whether it is the folder of a launch."""
+    return any(folder.glob(f"{RECORDS}*/{_MANIFESTS}"))
+
+
 def find(path: Path) -> Path | None:
     """The records that a path stands for: itself, or the latest in it or in its runs."""
     patterns = (f"{RECORDS}*/{_MANIFESTS}", f"*/{RECORDS}*/{_MANIFESTS}")
