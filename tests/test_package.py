@@ -52,7 +52,7 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     ]
     subprocess.run(install, check=True, capture_output=True)
     source = ROOT / "src/kernscope"
-    for path in (source / "py.typed", *source.rglob("native/*")):
+    for path in (source / "py.typed", *source.rglob("native/*"), *source.rglob("assets/*")):
         assert Path("site/kernscope", path.relative_to(source)).exists()
 
     # A bare environment that sees the dependencies, and not the editable install among them.

@@ -10,7 +10,8 @@ from kernscope.present.text import plain
 
 # GitHub takes 65,536 characters in a comment.
 _ROWS, _LINES, _LONGEST_LINE, _LONGEST_CELL = 10, 12, 600, 120
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]")
+_NUMBERED = re.compile(r"^(\d+)(?=[.)] )")
 # A person, a ticket or a site, which GitHub would notify or link to. No backslash stops that.
 _REFERENCE = re.compile(r"@(?=\w)|#(?=\d)|:(?=//)|\bwww(?=\.)")
 
@@ -54,7 +55,7 @@ def _cell(cell: str) -> str:
 
 def _words(text: str) -> str:
     escaped = _MARKUP.sub(r"\\\g<0>", _one_line(cut(text, _LONGEST_LINE)))
-    return _REFERENCE.sub(r"\g<0>&#8203;", escaped)
+    return _REFERENCE.sub(r"\g<0>&#8203;", _NUMBERED.sub(r"\1\\", escaped))
 
 
 def _one_line(text: str) -> str:
