@@ -186,7 +186,7 @@ def test_the_timeline_zooms_and_names_what_is_under_the_pointer(browser):
         canvas.dblclick(position={"x": canvas.bounding_box()["width"] - 5, "y": 15})
         page.get_by_text("Showing 250 µs of 1 ms").wait_for()
         assert under(0.1).startswith("second")
-        page.get_by_role("button", name="All").click()
+        page.get_by_role("button", name="All", exact=True).click()
         page.get_by_text("Showing 1 ms of 1 ms").wait_for()
 
 

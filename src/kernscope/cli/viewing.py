@@ -38,7 +38,7 @@ def run(arguments: Namespace, function: Callable[..., Any], *paths: str) -> Any:
         _serve(arguments, function, paths)
     result = call(function, arguments, *paths)
     if summary:
-        sys.stdout.write(summary.getvalue())
+        sys.stdout.buffer.write(summary.getvalue().encode(errors="replace"))
     else:
         tables = functools.partial(_show_tables, arguments)
         show(arguments.json, result, whole_results.document_of, tables)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -46,6 +47,7 @@ from kernscope.present.sections import Table, cut, told_apart
 _SIDES = ("slower", "faster")
 _COLOURS = {"faster": "green", "slower": "orange"}
 _NAMED = 5
+_SENTENCE = re.compile(r"(?<=\.) ")
 
 
 def of_compare(result: CompareResult) -> Document:
@@ -53,11 +55,12 @@ def of_compare(result: CompareResult) -> Document:
     gate = [f"Gate failed for {kernels[i].id}: {why}." for i, why in result.regressions.items()]
     if result.fail_above is not None and result.passed:
         gate = [f"Gate passed: no kernel is shown to be over {result.fail_above * 100:g}% slower."]
+    projected = result.projection.summary if result.projection else ()
     shapes = ((c.shape, [f"{c.shape}: {c.conclusion}", *_ranking(c)]) for c in result.shapes)
     return Document(
         kind="Comparison",
         title=f"{counted(len(kernels), 'kernel')} on {result.run.device}",
-        conclusion=[result.conclusion, *gate, *_failures(kernels)],
+        conclusion=[*_SENTENCE.split(result.conclusion), *gate, *_failures(kernels), *projected],
         passed=result.passed,
         tiles=list(_tiles(result)),
         warnings=_warnings(result.run),
@@ -217,6 +220,9 @@ def _tiles(result: CompareResult) -> Iterator[Tile]:
         yield Tile("Winner", text.duration(winner.time_us), winner.id)
         estimate, _, bounds = text.speedup(winner.speedup).partition(" ")
         yield Tile("Speed-up", estimate, "95 % interval: " * ("–" in bounds) + bounds.strip("()"))
+    if gain := result.projection:
+        whole = f"{text.percent(gain.share)} of the trace; " * (gain.share is not None)
+        yield Tile("Projected saving", text.duration(gain.saved_us), f"{whole}not measured")
 
 
 def _gain(speedup: Speedup | None) -> str:

@@ -10,7 +10,7 @@ from kernscope.present.text import plain
 
 # GitHub takes 65,536 characters in a comment.
 _ROWS, _LINES, _LONGEST_LINE, _LONGEST_CELL = 10, 12, 600, 120
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[-+](?!\d)|^[#=]")
 _NUMBERED = re.compile(r"^(\d+)(?=[.)] )")
 # A person, a ticket or a site, which GitHub would notify or link to. No backslash stops that.
 _REFERENCE = re.compile(r"@(?=\w)|#(?=\d)|:(?=//)|\bwww(?=\.)")
@@ -48,7 +48,7 @@ def _table(table: Table) -> Iterator[str]:
 def _cell(cell: str) -> str:
     """A name is set as code, in which only a backtick and a bar mean anything."""
     if not (isinstance(cell, Cell) and cell.whole and _one_line(cell)):
-        return _words(cut(cell, _LONGEST_CELL))
+        return "–" if cell == "-" else _words(cut(cell, _LONGEST_CELL))
     name = _one_line(cut(cell, _LONGEST_CELL)).replace("`", "'").replace("|", "¦")
     return f"`{name}`"
 
