@@ -1,9 +1,11 @@
 """What the tests of `extract` share."""
 
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from support import ROOT, cli, kernel_results
 
@@ -44,3 +46,40 @@ def variant(folder, name, old, new):
     text = Path(folder, "candidate.py").read_text()
     assert old in text, text
     Path(folder, f"{name}.py").write_text(text.replace(old, new))
+
+
+def operator(name, *arguments):
+    """An operator's event. An argument is a (type, dims[, strides]), a scalar's text, or None."""
+    args = {"Input type": [], "Input Dims": [], "Input Strides": [], "Concrete Inputs": []}
+    for each in arguments:
+        kind, dims, *strides = each if isinstance(each, tuple) else ("", [])
+        if isinstance(each, str):
+            kind = "ScalarList" if each.startswith("[") else "Scalar"
+        dense = [] if kind == "TensorList" else [math.prod(dims[n + 1 :]) for n in range(len(dims))]
+        row = kind, dims, strides[0] if strides else dense, each if isinstance(each, str) else ""
+        for column, value in zip(args.values(), row, strict=True):
+            column.append(value)
+    return {"ph": "X", "cat": "cpu_op", "name": name, "pid": 1, "tid": 1, "args": args}
+
+
+def gpu_trace(path, calls, device="NVIDIA H100 80GB HBM3", gap=0):
+    """Each call is an operator's event or None, and the name and microseconds of its one kernel."""
+    events, now = [], 0
+    for number, (event, kernel, micros) in enumerate(calls, 1):
+        link = {"correlation": number}
+        launch = {"ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": 1, "tid": 1}
+        kind = "gpu_memcpy" if kernel.startswith("Memcpy") else "kernel"
+        work = {"ph": "X", "cat": kind, "name": kernel, "pid": 0, "tid": 7}
+        events += [{**event, "ts": 10 * number, "dur": 8}] if event else []
+        events.append({**launch, "ts": 10 * number + 1, "dur": 2, "args": link})
+        events.append({**work, "ts": 1000 + now, "dur": micros, "args": {"device": 0, **link}})
+        now += micros + gap
+    chip = {"id": 0, "name": device, "computeMajor": 9, "computeMinor": 0, "numSms": 132}
+    Path(path).write_text(json.dumps({"deviceProperties": [chip], "traceEvents": events}))
+    return path
+
+
+def module_of(text):
+    made = {"__file__": "problem.py"}
+    exec(text, made)
+    return SimpleNamespace(**made)

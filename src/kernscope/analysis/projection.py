@@ -24,6 +24,7 @@ def project(
     excluded: Collection[int],
     problem: ExtractedProblem,
     trace: Traced | None,
+    device: Device,
 ) -> Gain | None:
     """For the winner, or where faster kernels tie, for the first of them."""
     baseline = comparison.kernels[comparison.baseline].timing
@@ -40,6 +41,11 @@ def project(
         estimate, low, high = (
             total - total / each for each in (gain.estimate, gain.low, gain.high)
         )
+        if trace and is_same_device(trace, device) is not False:
+            # The baseline's two times differ. The candidate may take just as long there as here,
+            # or save just as much there as here.
+            slowest = problem.calls * before / gain.low
+            low = max(min(low, total - slowest, problem.calls * before - slowest), 0)
         return Gain(index, total, (estimate, low, high), before, after)
     return None
 

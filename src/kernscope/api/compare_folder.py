@@ -100,7 +100,9 @@ class Extracted(NamedTuple):
         if self._obstacle(inputs, run.settings) or run.interrupted:
             return None
         record = self.record
-        figures = projection.project(comparison, self.copies, record.problem, record.trace)
+        figures = projection.project(
+            comparison, self.copies, record.problem, record.trace, run.device
+        )
         return figures and extraction.projection_of(figures, record, comparison, run)
 
     def _obstacle(self, inputs: object, settings: Settings) -> str | None:

@@ -4,13 +4,14 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from kernscope.model.sketch import Code, Launched, Operand, Sketch, dense_strides
+from kernscope.model.sketch import Code, Launched, Operand, Sketch, dense_strides, operands_in
 
 # The folder, beside the problem, of a captured call's storages.
 STORAGES = "arguments"
 
 _WIDTH, _INDENT = 100, " " * 4
 _MOST_LISTED = 4
+_FLOATS = ("float64", "float32", "float16", "bfloat16", "complex64", "complex128")
 _LOAD = f'''\
 def load(number):
     """The bytes of one storage, as they were before the call."""
@@ -37,7 +38,7 @@ def problem(sketch: Sketch) -> str:
 
 def candidate(sketch: Sketch) -> str:
     return _file(
-        f"A copy of {sketch.operator} to make faster. get_inputs in problem.py has its arguments.",
+        f"A copy of {sketch.operator} to make faster. problem.py makes its arguments.",
         _imports(sketch),
         *sketch.definitions,
         _model("ModelNew", sketch),
@@ -63,7 +64,7 @@ def of_launch(launch: Launched) -> Sketch:
         body=body,
         imports=launch.imports,
         definitions=launch.definitions,
-        notes=launch.notes,
+        notes=launch.notes + spoilt(launch.tensors),
     )
 
 
@@ -71,7 +72,29 @@ def saved_tensor(operand: Operand) -> str:
     if operand.memory is None:
         return f"torch.empty({operand.shape}, dtype=torch.{operand.dtype})"
     layout = f"{operand.shape}, {operand.strides}, {operand.offset}"
-    return f"memory[{operand.memory}].view(torch.{operand.dtype}).as_strided({layout})"
+    view = f"memory[{operand.memory}].view(torch.{operand.dtype}).as_strided({layout})"
+    return view + _spoiling(operand)
+
+
+def spoilt(tensors: Mapping[str, object]) -> list[str]:
+    """A note, if any of these outputs does not start as it was saved."""
+    names = [name for name, each in tensors.items() if any(map(_spoiling, operands_in(each)))]
+    why = "may have held an earlier answer, and is spoilt first so that a skipped element shows"
+    return [f"{name} {why}" for name in names]
+
+
+def _spoiling(operand: Operand) -> str:
+    """One that may be read keeps its integers, which can be locks or counters, and its signs."""
+    axes = zip(operand.shape, operand.strides, strict=True)
+    if not operand.stale or not operand.size or any(n > 1 and not stride for n, stride in axes):
+        return ""
+    if operand.stale == "unchanged":
+        return ".mul_(0.5)" * (operand.dtype in _FLOATS)
+    if operand.dtype in _FLOATS or operand.dtype.startswith("float8"):
+        return '.fill_(float("nan"))'
+    return ".bitwise_not_()" * (
+        operand.dtype.startswith("int") or operand.dtype in ("uint8", "bool")
+    )
 
 
 def call(

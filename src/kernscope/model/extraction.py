@@ -71,9 +71,12 @@ class Projection(Struct, frozen=True, kw_only=True):
     """What the kernel at index `kernel` would save in the run that its problem came from.
 
     It is worked out, not measured: the `calls` took `operator_us` there, and are taken to gain
-    the speed-up that was measured here. The bounds are those of that speed-up alone. `share` is
-    of `trace_us`, the time of all operators. After a live run there is no such time, and
-    `operator_us` is the calls at the baseline's time here. `summary` ends with the `caveats`.
+    the speed-up that was measured here. The bounds are that speed-up's, and on the trace's own
+    device the lower one also allows for the baseline's other time here. `share` is of `trace_us`,
+    the time of all operators.
+
+    After a live run there is no such time, and `operator_us` is the calls at the baseline's time
+    here. `summary` ends with the `caveats`.
     """
 
     kernel: int

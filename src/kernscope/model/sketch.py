@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -25,6 +25,8 @@ class Operand(Struct, frozen=True):
     """A tensor. `dtype` is its name in torch.
 
     One that was captured lies `offset` elements into the saved storage with the number `memory`.
+    A `stale` output may hold an earlier call's answer: the call does not read it, or wrote it and
+    left it unchanged.
     """
 
     dtype: str
@@ -33,6 +35,7 @@ class Operand(Struct, frozen=True):
     memory: int | None = None
     offset: int = 0
     on_host: bool = False
+    stale: Literal["unread", "unchanged"] | None = None
 
     @property
     def size(self) -> int:

@@ -88,7 +88,7 @@ def note(record: Record) -> str:
         facts["Could save"] = f"at most {duration(problem.savable_us)}, by a modelled roofline"
     values = f"Their values are the real ones, from `{STORAGES}/`."
     if trace:
-        values = "A trace has no values, so floats are standard normal unless this note says else."
+        values = "A trace has no values, so floats are standard normal unless noted below."
     lines = [f"# {_code(problem.operator)}", "", "| | |", "|---|---|"]
     lines += [f"| {name} | {words} |" for name, words in facts.items()]
     lines += [
@@ -122,8 +122,9 @@ def projection_of(gain: Gain, record: Record, comparison: Comparison, run: RunIn
     calls = f"{problem.calls:,} call{'s' * (problem.calls != 1)} of {problem.operator}"
     lead = (
         f"Projection, not a measurement: {comparison.kernels[gain.kernel].id} would save "
-        f"{duration(saved)} ({duration(low)} to {duration(high)})"
+        f"{duration(saved)}"
     )
+    lead += f" ({duration(low)} to {duration(high)})" * (duration(low) != duration(high))
     share = saved / trace.total_us if trace and trace.total_us else None
     if trace and share is not None:
         where = "on the device" if trace.clock == "device" else "on the CPU"
@@ -183,10 +184,18 @@ def _caveats(gain: Gain, record: Record, comparison: Comparison, run: RunInfo) -
     elif same is None and trace.clock == "device":
         said.insert(0, "The trace does not name its device, which may not be this one.")
     if not there / _FAR <= gain.baseline_us <= there * _FAR:
+        longer = gain.baseline_us > there
+        doubt = (
+            " The estimate is too high if that cost, such as a cold cache, slows the baseline more "
+            "than the candidate."
+            if longer
+            else " The estimate is too high if what slowed it there is not mended by the candidate."
+        )
         said.append(
-            f"A call of the baseline takes {duration(gain.baseline_us)} here and took "
-            f"{duration(there)} in the trace, so the two are not alike"
-            + ("." if same is False else "; caches, clocks, threads, TF32 or values may differ.")
+            f"A call of the baseline takes {duration(gain.baseline_us)} here, and took "
+            f"{duration(there)} in the trace."
+            + f"{doubt} The lower bound allows for that."
+            * (same is not False)
         )
     if same is not False and gain.candidate_us >= there:
         said.append(

@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable, Iterator
 from types import ModuleType
 from typing import Any
 
+from .kernel_accesses import accessed_parameters
 from .kernel_source import Source, is_jitted
-from .kernel_writes import written_parameters
 from .tally import Recorder, Unsupported, describe
 
 _TUNED = "this is the launch that the tuner chose; the tuner itself is left out"
@@ -74,16 +74,19 @@ def _record(
     from . import tensors
 
     signature = inspect.signature(kernel.fn)
-    options = {name: value for name, value in kwargs.items() if name not in signature.parameters}
-    bound = signature.bind(*args, **{n: v for n, v in kwargs.items() if n not in options})
+    keywords = {name: value for name, value in kwargs.items() if name not in ("grid", "warmup")}
+    options = {
+        name: keywords.pop(name) for name in list(keywords) if name not in signature.parameters
+    }
+    bound = signature.bind(*args, **keywords)
     bound.apply_defaults()
     given = dict(bound.arguments)
     if callable(kwargs["grid"]):  # the launch is given the result, so that it is called only once
         kwargs["grid"] = kwargs["grid"](given)
     grid = tuple(map(int, kwargs["grid"]))
-    given.update((n, v) for n, v in options.items() if n not in ("grid", "warmup"))
+    given.update(options)
     name = kernel.fn.__name__
-    with recorder.tally(name) as tally, tensors.unobserved():
+    with tensors.unobserved(), recorder.tally(name) as tally:
         found = list(_tensors_in(tuple(given.values())))
         size = tensors.size_of(found)
         outline = kernel.fn.__module__, grid, tuple(given), _outline(tuple(given.values()))
@@ -97,10 +100,12 @@ def _record(
             call["kernel"] = source.bind(kernel, name)
             call["arguments"] = {n: source.argument(n, value) for n, value in given.items()}
             _refuse_addresses(source.tensors)
-            stored = written_parameters(kernel)
+            stored, loaded = accessed_parameters(kernel)
+            named = {n: tensor for n, (_, tensor) in source.tensors.items()}
             written = [n for n, (parameter, _) in source.tensors.items() if parameter in stored]
+            stale = {n: "unread" for n in written if source.tensors[n][0] not in loaded}
             call.update(
-                tensors={n: storages.operand(t) for n, (_, t) in source.tensors.items()},
+                tensors={n: storages.operand(t, stale.get(n)) for n, t in named.items()},
                 written=written,
                 accelerated=any(not tensor.is_cpu for tensor in found),
                 imports=source.imports,
@@ -112,12 +117,14 @@ def _record(
 
     def finish() -> None:
         """Its source may hide a write. The bytes alone would miss one that changed nothing."""
-        with recorder.tally(name), tensors.unobserved():
-            numbers = {n: storages.number_of(t) for n, (_, t) in source.tensors.items()}
-            unknown = set(numbers.values()) - {numbers[each] for each in written}
-            changed = {n for n in unknown if n is not None and storages.has_changed(n)}
-            if changed and folder.exists():
-                call["written"] = [n for n in numbers if n in written or numbers[n] in changed]
+        with tensors.unobserved(), recorder.tally(name):
+            known = {storages.number_of(named[n]) for n in written}
+            for n in (n for n in named if n not in stale):
+                if n in written and not storages.has_changed(named[n]):
+                    call["tensors"][n] = storages.operand(named[n], "unchanged")
+                elif storages.number_of(named[n]) not in known and storages.has_changed(named[n]):
+                    written.append(n)
+            if folder.exists():
                 describe(folder, size, call)
 
     return finish

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -25,6 +25,7 @@ _BACKENDS = _C._dispatch_keyset_full_after(_KEYS.BackendSelect)
 _DEVICES = ("CPU", "CUDA", "XPU", "PrivateUse1")
 _ALIASES = ("ExplicitAutogradNonFunctional", "ExplicitAutograd", "ImplicitAutograd")
 _SYMBOLS = (torch.dtype, torch.layout, torch.memory_format)
+_OVERWRITING = ("aten::copy_", "aten::_foreach_copy_")
 _BY_HAND = "write its problem file by hand"
 
 
@@ -112,14 +113,18 @@ class _Hooks:
         return None
 
     def _kernel(self, op: Any, key: str, keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
+        finish = None
         if not self._recorder.busy:
-            with self._recorder.forgiving(op._schema.name), tensors.unobserved():
-                _record(self._recorder, op, args, kwargs)
-        if key == "BackendSelect":
-            return _go_on(op, keyset & _BACKENDS, args, kwargs)
-        # The backend's own entry is the composition, whose operators then meet autograd.
-        backend = getattr(_KEYS, key.removeprefix("Autograd"))
-        return _go_on(op, _C.DispatchKeySet(backend), args, kwargs)
+            with tensors.unobserved(), self._recorder.forgiving(op._schema.name):
+                finish = _record(self._recorder, op, args, kwargs)
+        if key != "BackendSelect":
+            # The backend's own entry is the composition, whose operators then meet autograd.
+            keyset = _C.DispatchKeySet(getattr(_KEYS, key.removeprefix("Autograd")))
+        result = _go_on(op, keyset & _BACKENDS, args, kwargs)
+        if finish:
+            with tensors.unobserved(), self._recorder.forgiving(op._schema.name):
+                finish()
+        return result
 
 
 def _go_on(op: Any, keyset: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -153,28 +158,50 @@ def _as_tensor(number: complex, other: Tensor | None) -> Tensor:
     return exact.to(torch.result_type(other, number))
 
 
-def _record(recorder: Recorder, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    given = dict(zip((each.name for each in op._schema.arguments), args), **kwargs)  # noqa: B905
+def _record(
+    recorder: Recorder, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Callable[[], None] | None:
+    """Returns what to do after the call, if it was saved."""
+    schema = op._schema
+    given = dict(zip((each.name for each in schema.arguments), args), **kwargs)  # noqa: B905
     found = list(_tensors_in(list(given.values())))
     if not all(map(tensors.is_real, found)):
-        return
-    with recorder.tally(op._schema.name) as tally:
+        return None
+    with recorder.tally(schema.name) as tally:
         size = tensors.size_of(found)
         kind = tally.count((op.name(), tuple(given), _outline(list(given.values()))), size)
         if not kind:
-            return
+            return None
         tensors.check_readable(found)
+        written = [
+            each for each in schema.arguments if each.alias_info and each.alias_info.is_write
+        ]
+        unread = [each.name for each in written if each.is_out or schema.name in _OVERWRITING]
         with tally.saving(kind) as folder:
             storages = tensors.Storages(found, whole=False)
+            arguments = {
+                name: _encoded(value, storages, "unread" if name in unread else None)
+                for name, value in given.items()
+            }
             call = {
                 "type": "Captured",
-                "name": op._schema.name,
+                "name": schema.name,
                 "overload": op._overloadname,
-                "arguments": {name: _encoded(value, storages) for name, value in given.items()},
+                "arguments": arguments,
                 "accelerated": any(not tensor.is_cpu for tensor in found),
             }
             storages.save(folder)
             describe(folder, size, call)
+
+    def finish() -> None:
+        with recorder.tally(schema.name):
+            for name in (e.name for e in written if e.name in given and e.name not in unread):
+                if not any(map(storages.has_changed, _tensors_in(given[name]))):
+                    arguments[name] = _encoded(given[name], storages, "unchanged")
+            if folder.exists():
+                describe(folder, size, call)
+
+    return finish
 
 
 def _tensors_in(value: object) -> Iterator[Tensor]:
@@ -195,13 +222,13 @@ def _outline(value: object) -> Hashable:
     return type(value).__name__
 
 
-def _encoded(value: object, storages: tensors.Storages) -> object:
+def _encoded(value: object, storages: tensors.Storages, stale: str | None) -> object:
     if value is None or isinstance(value, (int, str)):
         return value
     if isinstance(value, Tensor):
-        return {"tensor": storages.operand(value)}
+        return {"tensor": storages.operand(value, stale)}
     if isinstance(value, (list, tuple)):
-        return [_encoded(item, storages) for item in value]
+        return [_encoded(item, storages, stale) for item in value]
     if isinstance(value, (float, complex)):
         return {type(value).__name__: repr(value)}
     if isinstance(value, _SYMBOLS):

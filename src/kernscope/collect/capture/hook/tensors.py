@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .tally import Unsupported
 
+_C: Any = torch._C
 _CHUNK, _ALIGNMENT = 64 << 20, 256
 
 
@@ -42,9 +43,14 @@ def check_readable(tensors: Sequence[Tensor]) -> None:
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """The program's own modes must not see our operators."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
+    """Neither the program's modes nor torch.compile may see what we do."""
+    evaluate_with = _C._dynamo.eval_frame.set_eval_frame
+    before = evaluate_with(None)
+    try:
+        with _C.DisableTorchFunction(), _C._DisableTorchDispatch():
+            yield
+    finally:
+        evaluate_with(before)
 
 
 class Storages:
@@ -66,13 +72,16 @@ class Storages:
             start, end = first // _ALIGNMENT * _ALIGNMENT, max(map(_end, views))
             self._starts.append(0 if whole else int(start))
             self._bytes.append(raw if whole else raw[start:end])
+        self._views = list(sharing.values())
         self._widths = [max(view.element_size() for view in views) for views in sharing.values()]
 
     def number_of(self, tensor: Tensor) -> int | None:
         return self._numbers[_key(tensor)] if tensor.numel() else None
 
-    def operand(self, tensor: Tensor) -> dict[str, Any]:
+    def operand(self, tensor: Tensor, stale: str | None = None) -> dict[str, Any]:
+        """An output that shares its storage with another argument is never called stale."""
         number = self.number_of(tensor)
+        alone = number is not None and len(self._views[number]) == 1
         skipped = 0 if number is None else self._starts[number] // tensor.element_size()
         return {
             "dtype": str(tensor.dtype).removeprefix("torch."),
@@ -81,6 +90,7 @@ class Storages:
             "memory": number,
             "offset": tensor.storage_offset() - skipped,
             "on_host": self._accelerated and tensor.is_cpu,
+            "stale": stale if alone else None,
         }
 
     def save(self, folder: Path) -> None:
@@ -99,8 +109,11 @@ class Storages:
                 file.write(bytes(-len(raw) % width))
             self._sums.append(total)
 
-    def has_changed(self, number: int) -> bool:
-        total = 0
+    def has_changed(self, tensor: Tensor) -> bool:
+        """Whether anything in its storage has, since that was saved."""
+        number, total = self.number_of(tensor), 0
+        if number is None:
+            return False
         for chunk in _chunks(self._bytes[number]):
             total = zlib.crc32(chunk, total)
         return total != self._sums[number]

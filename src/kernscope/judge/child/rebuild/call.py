@@ -33,10 +33,7 @@ class Call(Struct, kw_only=True):
 
     @property
     def name(self) -> str:
-        """As tables know it: that of an in-place or a list variant is the plain operator's."""
-        space, _, short = self.op._schema.name.partition("::")
-        plain = short if short.endswith("__") else short.removesuffix("_")
-        return str(plain.removeprefix("_foreach_") if space == "aten" else self.op._schema.name)
+        return table_name(self.op._schema.name)
 
     @property
     def operands(self) -> list[Operand]:
@@ -57,6 +54,13 @@ class Call(Struct, kw_only=True):
             return literal(value)
         on_host = isinstance(value, Operand) and value.on_host and bool(value.shape)
         return self.variable(argument) + ".cpu()" * on_host
+
+
+def table_name(operator: str) -> str:
+    """As tables know it: that of an in-place or a list variant is the plain operator's."""
+    space, _, short = operator.partition("::")
+    plain = short if short.endswith("__") else short.removesuffix("_")
+    return plain.removeprefix("_foreach_") if space == "aten" else f"::{operator}"
 
 
 def overloads(name: str) -> list[Any]:

@@ -54,6 +54,7 @@ def main(order_file: str, reply_file: str) -> None:
 
 def sketch(given: Recorded | Captured, imports: Sequence[str] = ()) -> Sketch:
     """`imports` are the statements that register its operator."""
+    sketching.refuse_by_name(given.name)
     try:
         if isinstance(given, Captured):
             call = captured.call_of(given)
@@ -67,14 +68,14 @@ def sketch(given: Recorded | Captured, imports: Sequence[str] = ()) -> Sketch:
             arguments = given.arguments
             call = (ascend if arguments.operator else recorded).call_of(given)
         cost = costs.cost_of(given.name, arguments)
-        flops = max(cost.flops, 1) if cost else None
+        flops = cost.flops if cost else 0
         made = sketching.sketch_of(call if call.body else portable.portable(call), flops)
     except (LookupError, AttributeError, TypeError, ValueError, ArithmeticError):
         # The tables index and unpack arguments as a valid call has them.
         raise Unbuildable("its arguments are not those of a valid call", LIVE) from None
     made.imports += imports
     if isinstance(given, Recorded):
-        trying.try_out(made, flops, given.accelerated)
+        trying.try_out(made, cost, given.accelerated)
     return made
 
 

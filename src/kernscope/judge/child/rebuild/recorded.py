@@ -47,6 +47,8 @@ _GUESSES: dict[str, Callable[[Call], Any]] = {
     r"(scatter|gather|index)\w*:dim": lambda call: {1: 0}[len(call.operands[0].shape)],
     r"(scatter|index)_reduce:reduce": lambda call: Code('"amax"'),
     r"scatter:reduce": lambda _: Code('"add"'),
+    r"to:device": lambda _: Code("input.device"),
+    r"(?!to:|_to_copy:).*:(dtype|layout|memory_format|pin_memory)": lambda _: None,
     r"div:rounding_mode": lambda _: Code('"floor"'),
 }
 

@@ -7,17 +7,19 @@ import torch
 
 from kernscope.analysis import costs
 from kernscope.formats import problem_files
-from kernscope.judge.child.rebuild.call import Call, default_of, source_of
+from kernscope.judge.child.rebuild.call import Call, default_of, source_of, table_name
 from kernscope.judge.child.rebuild.values import Fill, fill_for
 from kernscope.model.sketch import Code, Operand, Sketch, Unbuildable, dense_strides, operands_in
 from kernscope.model.work import PRODUCTS
 
+_INDEPENDENT = "its result depends on no tensor's values"
 _NO_WORK = "extract the operator that uses its result"
 # They make a view where they can. One that is worth extracting has copied.
 _MAY_COPY = re.compile(r"to|contiguous|reshape|flatten|type_as")
 _WITHOUT_INPUT = re.compile(
     r"fill|zero|resize(_as)?|set|_?assert.*|record_stream|_unsafe_view|_linalg_check_errors"
-    r"|(empty|zeros|ones|full)_like|new_(empty.*|zeros|ones|full)|arange|linspace|eye|is_.*"
+    r"|(empty|zeros|ones|full)_like|new_(empty.*|zeros|ones|full)|is_.*"
+    r"|empty(_strided)?|zeros|ones|full|scalar_tensor|arange|linspace|eye"
     r"|cudnn_is_acceptable|result_type|_has_.*|_fused_sdp_choice|_use_cudnn.*"
 )
 _READS_BACK = re.compile(r"item|_local_scalar_dense|is_nonzero")
@@ -40,7 +42,7 @@ _SIXTEEN_BITS = ("bfloat16", "float16")
 _SLOW_ON_A_CPU = 1e9
 
 
-def sketch_of(call: Call, flops: float | None) -> Sketch:
+def sketch_of(call: Call, flops: float) -> Sketch:
     declarations = _refuse_or_declare(call)
     _make_empty_outputs(call)
     given = {name: value for name, value in call.values.items() if any(operands_in(value))}
@@ -59,6 +61,7 @@ def sketch_of(call: Call, flops: float | None) -> Sketch:
         declarations.insert(0, problem_files.listed("input_domain = {", items, "}", depth=0))
     widening = _widening(call, given, flops)
     notes = ["on a CPU it computes in float32, and rounds the result"] * bool(widening)
+    notes += problem_files.spoilt({call.variable(name): value for name, value in given.items()})
     if any(each.on_host and each.shape for each in call.operands):
         notes.append("a tensor that was on the host is copied back there in each call")
     return Sketch(
@@ -74,13 +77,20 @@ def sketch_of(call: Call, flops: float | None) -> Sketch:
     )
 
 
-def _refuse_or_declare(call: Call) -> list[str]:
-    """Raises for a call whose result nothing could check. A dropout gets a check of its own."""
-    if _READS_BACK.fullmatch(call.name):
+def refuse_by_name(operator: str) -> None:
+    """Before its arguments are read, since none would make it worth a problem."""
+    name = table_name(operator)
+    if _READS_BACK.fullmatch(name):
         reason = "it reads one number back, and so waits for the work before it"
         raise Unbuildable(reason, "read numbers back less often")
-    if not any(each.size for each in call.operands) or _WITHOUT_INPUT.fullmatch(call.name):
-        raise Unbuildable("its result depends on no tensor's values", _NO_WORK)
+    if _WITHOUT_INPUT.fullmatch(name):
+        raise Unbuildable(_INDEPENDENT, _NO_WORK)
+
+
+def _refuse_or_declare(call: Call) -> list[str]:
+    """Raises for a call whose result nothing could check. A dropout gets a check of its own."""
+    if not any(each.size for each in call.operands):
+        raise Unbuildable(_INDEPENDENT, _NO_WORK)
     in_place_view = torch.Tag.inplace_view in call.op.tags
     if (call.op.is_view or in_place_view) and not _MAY_COPY.fullmatch(call.name):
         raise Unbuildable("it only makes a view", _NO_WORK)
@@ -139,12 +149,12 @@ def _body(call: Call) -> list[str]:
     return [text, f"return {', '.join(written)}"]
 
 
-def _widening(call: Call, given: dict[str, Any], flops: float | None) -> list[str]:
+def _widening(call: Call, given: dict[str, Any], flops: float) -> list[str]:
     """Lets a CPU check what an accelerator did in 16 bits, where it would be slow or refuse."""
     types = {each.dtype for each in call.operands}
     narrow = [name for name, v in given.items() if getattr(v, "dtype", "") in _SIXTEEN_BITS]
     category = costs.category_of_operator(call.op._schema.name)
-    heavy = category in PRODUCTS and (flops or 0) >= _SLOW_ON_A_CPU
+    heavy = category in PRODUCTS and flops >= _SLOW_ON_A_CPU
     mixed = call.name.endswith("norm_backward") and "float32" in types
     typed = any(isinstance(value, Code) for value in call.values.values())
     plain = call.op.namespace == "aten" and not (call.op._schema.is_mutable or typed)
@@ -206,7 +216,7 @@ def _laid_out(operand: Operand, whole: str) -> str:
     wrapped = f"({whole})" if re.search(r" //? \d+$", whole) else whole
     values = f"{wrapped}.reshape({shape})"
     if strides == dense_strides(shape):
-        return f"{values}.to({dtype}).contiguous()"
+        return f"{values}.to({dtype})" + ".contiguous()" * bool(re.search("narrow|aten", whole))
     stored = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
     if stored != shape:
         values += f"[{', '.join(':' if stride else ':1' for stride in strides)}]"

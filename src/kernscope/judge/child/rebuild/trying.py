@@ -1,4 +1,4 @@
-"""Running a problem once before it is written: without data, and with data if that is cheap."""
+"""Running a problem before it is written: on the CPU if that is cheap, or else without data."""
 
 import warnings
 from typing import Any
@@ -9,12 +9,13 @@ from kernscope.formats import problem_files
 from kernscope.judge.child import outputs
 from kernscope.judge.child.faults import explain
 from kernscope.model.sketch import LIVE, Sketch, Unbuildable
+from kernscope.model.work import Cost
 
 _MOST_BYTES, _MOST_BYTES_UNMODELLED, _MOST_FLOPS = 128 << 20, 16 << 20, 5e9
 _LARGE = 2e9
 
 
-def try_out(sketch: Sketch, flops: float | None, accelerated: bool) -> None:
+def try_out(sketch: Sketch, cost: Cost | None, accelerated: bool) -> None:
     """Adds to the sketch's notes. Raises if the operator refuses the arguments."""
     size = sum(each.span * getattr(torch, each.dtype).itemsize for each in sketch.operands)
     if size >= _LARGE:
@@ -23,12 +24,13 @@ def try_out(sketch: Sketch, flops: float | None, accelerated: bool) -> None:
         )
     module: dict[str, Any] = {}
     exec(compile(problem_files.problem(sketch), "<problem>", "exec"), module)
-    shaped = _run(module, "meta")
-    size += 0 if isinstance(shaped, Exception) else sum(each.nbytes for each in shaped)
-    cheap = size <= _MOST_BYTES_UNMODELLED or (
-        size <= _MOST_BYTES and 0 < (flops or 0) <= _MOST_FLOPS
-    )
+    cheap = cost and max(size, cost.bytes) <= _MOST_BYTES and cost.flops <= _MOST_FLOPS
     computed = _run(module, "cpu") if cheap else None
+    shaped = computed if isinstance(computed, list) else _run(module, "meta")
+    # With no model of its cost, only this run tells how large its results are.
+    size += sum(each.nbytes for each in shaped) if isinstance(shaped, list) else 0
+    if computed is None and size <= _MOST_BYTES_UNMODELLED:
+        computed = _run(module, "cpu")
     if isinstance(computed, list):
         return
     if isinstance(shaped, list) and (computed is None or accelerated):
@@ -47,7 +49,10 @@ def _run(module: dict[str, Any], device: str) -> list[torch.Tensor] | Exception:
             warnings.simplefilter("ignore")
             with torch.device(device):
                 inputs = module["get_inputs"]()
+            shapes = [leaf.shape for leaf, _ in outputs.flatten(inputs)]
             flat = outputs.flatten(module["Model"]()(*inputs))
+            if shapes != [leaf.shape for leaf, _ in outputs.flatten(inputs)]:
+                raise ValueError("an output was recorded with another shape than its result's")
     except Exception as error:
         return error
     return [tensor for _, tensor in flat if tensor is not None]

@@ -145,6 +145,22 @@ def _softmax(call: Call, output: Operand) -> Fill:
     return Fill(whole=text, said=f"is the {function} of random values", domain='"own"')
 
 
+def _near_other(call: Call, operand: Operand) -> Fill:
+    """So that a comparison with a number goes both ways."""
+    other = call.values["other"]
+    if operand.dtype not in ("int32", "int64") or type(other) is not int or abs(other) > 2**30:
+        return _between(0, 2)
+    return _between(other - 2, other + 3)
+
+
+def _either_way(call: Call, operand: Operand) -> Fill:
+    """So that half of the results of `all` or `any` are true."""
+    terms = _along(call) if type(call.values.get("dim")) is int else operand.size
+    share = f"0.5 ** (1 / {terms})"
+    draw = f"(torch.rand({{size}}) {'<' if call.name == 'all' else '>='} {share}).to({{dtype}})"
+    return Fill(draw, said=f"is nearly all {str(call.name == 'all').lower()}")
+
+
 def _sorted(_: Call, operand: Operand) -> Fill:
     text = f"(torch.randn({operand.shape}) * 3).sort().values"
     return Fill(whole=text, said="is sorted", domain='"own"')
@@ -198,6 +214,8 @@ _OF_INTEGERS: dict[str, Rule] = {
         0, call.values["sizes"][call.values["dim"]]
     ),
     r"(scatter|index_copy):index": _distinct,
+    r"(eq|ne|lt|le|gt|ge):self": _near_other,
+    r"(all|any):self": _either_way,
     r"take:index": lambda call, _: _between(0, call.values["self"].size),
     r"(nll_loss.*|cross_entropy_loss|multi_margin_loss.*):target": _classes,
     r"one_hot:self": lambda call, _: _between(0, max(call.values["num_classes"], 2)),

@@ -1,4 +1,4 @@
-"""Which of a Triton kernel's parameters it stores through, going by its source."""
+"""Which of a Triton kernel's parameters it stores and loads through, going by its source."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ _READS = ("load", "gather", "atomic_")
 _NO_POINTERS = ("dtype", "type", "shape", "block_shape")
 
 
-def written_parameters(function: Any, callers: tuple[object, ...] = ()) -> set[str]:
-    """Branches are not followed, so this may name too many."""
+def accessed_parameters(
+    function: Any, callers: tuple[object, ...] = ()
+) -> tuple[set[str], set[str]]:
+    """Those that it writes, and those that it reads. Branches are not followed, so may be more."""
     tree, scope = ast.parse(text_of(function)), scope_of(function)
     points = {name: {name} for name in _parameters(function)}
     steps = [step for node in ast.walk(tree) for step in _assignments(node)]
@@ -25,20 +27,26 @@ def written_parameters(function: Any, callers: tuple[object, ...] = ()) -> set[s
         if sum(map(len, points.values())) == before:
             break
     written: set[str] = set()
+    read: set[str] = set()
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        helper = None
+        helper, name = None, _called(call)
         with contextlib.suppress(KeyError):
             helper = resolved(call.func, scope)
         if is_jitted(helper) and all(helper is not each for each in (function, *callers)):
             given = dict(zip(_parameters(helper), call.args))  # noqa: B905
             given.update((each.arg, each.value) for each in call.keywords if each.arg)
-            for name in written_parameters(helper, (function, *callers)) & given.keys():
-                written |= _roots(given[name], points)
-        elif _called(call).startswith(_STORES):
-            # A descriptor has a method for it, and a pointer is the first argument.
-            first = [*call.args, *(each.value for each in call.keywords)][:1]
-            written |= _roots(call.func, points) or _roots(ast.Tuple(first), points)
-    return written
+            inner = accessed_parameters(helper, (function, *callers))
+            for found, theirs in zip((written, read), inner):  # noqa: B905
+                found.update(*(_roots(given[each], points) for each in theirs & given.keys()))
+            continue
+        # A descriptor has methods for these, and a pointer is the first argument.
+        arguments = [*call.args, *(each.value for each in call.keywords)]
+        target = _roots(call.func, points) or _roots(ast.Tuple(arguments[:1]), points)
+        written |= target if name.startswith(_STORES) else set()
+        read |= target if name.startswith(_READS) else set()
+        if name.startswith("inline_asm") or name in points:  # these could do anything
+            read |= _roots(ast.Tuple(arguments), points)
+    return written, read
 
 
 def _parameters(function: Any) -> tuple[str, ...]:
@@ -51,6 +59,8 @@ def _called(call: ast.Call) -> str:
 
 
 def _assignments(node: ast.AST) -> list[tuple[str, ast.AST]]:
+    if isinstance(node, (ast.For, ast.comprehension)):
+        node = ast.Assign([node.target], node.iter, lineno=0)
     if not isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)) or node.value is None:
         return []
     targets = node.targets if isinstance(node, ast.Assign) else [node.target]
