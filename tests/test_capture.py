@@ -113,7 +113,7 @@ def test_operators_are_seen_in_every_mode_and_the_program_computes_the_same():
     problems, result, printed = extracted(*words, status=1)
     assert printed_by(OPERATORS_APP, "cpu") in printed and result["exit_status"] == 0
     linear = problems["aten::linear"]
-    assert linear["calls"] == 5 and "out of 6 in all" in linear["notes"][-1]
+    assert linear["calls"] == 5 and "calls with any: 6" in linear["notes"][-1]
     assert problems["aten::native_layer_norm_backward"]["calls"] == 3
     assert inputs_of(problems["aten::index"])[1][0].tolist() == [3, 1, 4, 1, 5]
     skipped = {each["operator"]: each["reason"] + each["remedy"] for each in result["skipped"]}

@@ -227,6 +227,20 @@ def test_what_cannot_be_rebuilt_has_its_reason(event, reason):
         sketch_of(event)
 
 
+def test_an_accelerators_custom_operator_is_not_run_on_the_cpu():
+    calls = []
+    with torch.library._scoped_library("depot", "DEF") as library:
+        library.define("lookup(Tensor(a!) self, Tensor torch, int lambda_) -> ()")
+        library.impl("lookup", lambda *given: calls.append(given), "CPU")
+        main.load([])
+        event = operator("depot::lookup", ("float", [4]), (LONG, [2]), "3")
+        sketch = sketch_of(event, accelerated=True)
+        assert not calls and "not tried" in sketch.notes[0] and "live run" in sketch.assumptions[0]
+        problem = module_of(problem_files.problem(sketch))
+        inputs = problem.get_inputs()
+        assert problem.Model()(*inputs) is inputs[0] and calls[0][2] == 3
+
+
 def test_an_ascend_product_is_transposed_as_its_output_shows():
     arguments = Arguments(
         operator="MatMulV2",

@@ -211,8 +211,8 @@ def _from_program(program: CommandLike, order: _Order) -> ExtractResult:
                 writer.skip(call.name, saved.calls, None, made)
                 continue
             made.notes.append(
-                f"the values are those of call {saved.number:,} of the {saved.calls:,} with these "
-                f"shapes and scalars, out of {capture.calls[call.name]:,} in all"
+                f"the values are from call {saved.number:,} of {saved.calls:,} with these shapes "
+                f"and scalars; calls with any: {capture.calls[call.name]:,}"
             )
             writer.write(groups[index], made, saved.calls, saved=saved)
     return writer.result(capture.status, _explained(capture, order, writer))

@@ -76,7 +76,7 @@ class Storages:
         self._widths = [max(view.element_size() for view in views) for views in sharing.values()]
 
     def number_of(self, tensor: Tensor) -> int | None:
-        return self._numbers[_key(tensor)] if tensor.numel() else None
+        return self._numbers.get(_key(tensor)) if tensor.numel() else None
 
     def operand(self, tensor: Tensor, stale: str | None = None) -> dict[str, Any]:
         """An output that shares its storage with another argument is never called stale."""
@@ -112,8 +112,8 @@ class Storages:
     def has_changed(self, tensor: Tensor) -> bool:
         """Whether anything in its storage has, since that was saved."""
         number, total = self.number_of(tensor), 0
-        if number is None:
-            return False
+        if number is None:  # it is empty, or was given another storage
+            return bool(tensor.numel())
         for chunk in _chunks(self._bytes[number]):
             total = zlib.crc32(chunk, total)
         return total != self._sums[number]

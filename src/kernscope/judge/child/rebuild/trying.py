@@ -24,6 +24,10 @@ def try_out(sketch: Sketch, cost: Cost | None, accelerated: bool) -> None:
         )
     module: dict[str, Any] = {}
     exec(compile(problem_files.problem(sketch), "<problem>", "exec"), module)
+    if accelerated and not sketch.operator.startswith("aten::") and not sketch.stand_in:
+        # A custom operator may do anything with tensors that are not on its device.
+        sketch.notes.append("it was not tried, as it ran on an accelerator and is not torch's own")
+        return
     cheap = cost and max(size, cost.bytes) <= _MOST_BYTES and cost.flops <= _MOST_FLOPS
     computed = _run(module, "cpu") if cheap else None
     shaped = computed if isinstance(computed, list) else _run(module, "meta")
@@ -37,7 +41,11 @@ def try_out(sketch: Sketch, cost: Cost | None, accelerated: bool) -> None:
         if computed:
             sketch.notes.append(f"it needs an accelerator; on a CPU it raises {_first(computed)}")
         return
-    errors = [error for error in (computed, shaped) if isinstance(error, Exception)]
+    errors = [
+        error
+        for error in (None if accelerated else computed, shaped)
+        if isinstance(error, Exception)
+    ]
     if refusals := [error for error in errors if not _is_missing_kernel(error)]:
         raise Unbuildable(f"it does not run as rebuilt ({_first(refusals[0])})", LIVE)
     sketch.notes.append("it was not tried, as it cannot run without data or an accelerator")
