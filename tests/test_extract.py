@@ -141,6 +141,7 @@ def test_a_replayed_graph_is_extracted_with_borrowed_shapes():
         (["absent.json"], "absent.json"),
         (["trace.json", "--top", "0"], "1 or more"),
         (["trace.json", "--op", "aten::tahn"], "near names are aten::tanh"),
+        (["trace.json", "--op", "tanh_kernel"], "is a kernel"),
         (["trace.json", "--import", "absent.py"], "no file absent.py"),
         (["trace.json", "-o", "trace.json"], "cannot write"),
         (["--", sys.executable], "--op NAME"),
@@ -149,7 +150,7 @@ def test_a_replayed_graph_is_extracted_with_borrowed_shapes():
     ],
 )
 def test_bad_input_gets_one_line(words, message):
-    gpu_trace("trace.json", [(operator("aten::tanh", SMALL), "tanh", 40)])
+    gpu_trace("trace.json", [(operator("aten::tanh", SMALL), "tanh_kernel", 40)])
     done = cli("extract", *words)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and message in done.stderr
     assert not Path("extracted").exists()

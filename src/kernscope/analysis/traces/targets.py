@@ -78,13 +78,15 @@ class Targets:
         self._ranks: Ranks[None] = Ranks()
         self._types: dict[object, Counter[str]] = {}
         self.names: set[str] = set()
+        self.kernels: set[str] = set()
 
     def add(self, timeline: Timeline) -> None:
         self._ranks.add(timeline, None)
         table, events = self._tables[timeline.on_device], timeline.events
         launches, served = launches_of(timeline), steps.server_steps(timeline)
         operators = timeline.rows(Kind.OPERATOR)
-        self.names.update(timeline.names[name] for name in np.unique(events.name[operators]))
+        for names, rows in ((self.names, operators), (self.kernels, timeline.rows(Kind.KERNEL))):
+            names.update(timeline.names[name] for name in np.unique(events.name[rows]))
         if not len(launches.rows):
             return
         attribution = attribute(timeline, launches, served, self._lender)
