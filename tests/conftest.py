@@ -15,7 +15,8 @@ from kernscope.hardware import devices
 from kernscope.judge import nursery
 
 LONGEST = (
-    "corpus", "real_servers", "compare", "benchmark", "package", "tolerance", "nvidia_collector",
+    "corpus", "extract", "real_servers", "pages", "compare", "capture", "benchmark", "package",
+    "tolerance", "nvidia_collector",
     "suite", "roof_kernels", "kernel_counters", "collectors", "functions", "declarations",
     "amd_collector", "op", "trace_reading", "programs", "report", "report_counters",
 )  # fmt: skip

@@ -32,8 +32,8 @@ def from_trace(path: PathLike, shapes_from: PathLike | None, order: Order) -> Ex
     _log.info("reading %s", source)
     found = discover(Path(path).expanduser())
     sources, reading = found.require_ranks(), Reading(found)
-    targets = Targets(report_trace._lender(found, shapes_from, reading))
-    for timeline in reading.each(sources, report_trace._SHAPES_ALONE):
+    targets = Targets(report_trace.lender_of(found, shapes_from, reading))
+    for timeline in reading.each(sources, report_trace.SHAPES_ALONE):
         targets.add(timeline)
         del timeline
     traced, ranked = targets.traced(), _ranked(targets, source, order)

@@ -28,7 +28,7 @@ from kernscope.model.work import STAGES, Peaks
 from kernscope.present.trace_summary import summary_of
 from kernscope.process import files
 
-_SHAPES_ALONE = structs.replace(EVERYTHING, host=EVERYTHING.host - {Kind.FRAME})
+SHAPES_ALONE = structs.replace(EVERYTHING, host=EVERYTHING.host - {Kind.FRAME})
 _STAGE_FILE = re.compile(rf"(?:{'|'.join(STAGES)})(?:/[^/]+|\w*_kernel_roofline_simple)\.csv")
 
 
@@ -52,7 +52,7 @@ def report(
         table_files.require_parquet()
     found = discover(Path(path).expanduser())
     sources, reading = found.require_ranks(), Reading(found)
-    lender = _lender(found, shapes_from, reading)
+    lender = lender_of(found, shapes_from, reading)
     survey = Survey(lender, None if patterns is None else patterns or ["*"], peaks)
     # Ranks that are known beforehand need not be read to be left out.
     unread = [source for source in sources if rank is not None and source.rank not in (None, rank)]
@@ -99,7 +99,7 @@ def of_timelines(
     return structs.replace(result, summary=summary_of(result))
 
 
-def _lender(found: Found, shapes_from: str | os.PathLike[str] | None, reading: Reading) -> Lender:
+def lender_of(found: Found, shapes_from: str | os.PathLike[str] | None, reading: Reading) -> Lender:
     sources: list[Source] = _of_one_rank(found.captures)
     if shapes_from:
         given = discover(Path(shapes_from).expanduser())
@@ -107,7 +107,7 @@ def _lender(found: Found, shapes_from: str | os.PathLike[str] | None, reading: R
         sources += _of_one_rank(given.ranks) + _of_one_rank(given.captures)
     captures, eager = [], []
     unique = list({source.path.resolve(): source for source in sources}.values())
-    for timeline in reading.each(unique, _SHAPES_ALONE, required=bool(shapes_from)):
+    for timeline in reading.each(unique, SHAPES_ALONE, required=bool(shapes_from)):
         launches, served = launches_of(timeline), steps.server_steps(timeline)
         captures += donors.captured_runs(timeline, launches, served, is_donor=True)
         eager += donors.eager_runs(timeline, launches, served)

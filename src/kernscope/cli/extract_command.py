@@ -7,7 +7,7 @@ from argparse import Namespace
 
 import kernscope
 from kernscope.cli.calling import call, show, warn
-from kernscope.cli.program_commands import _output_on_stderr
+from kernscope.cli.program_commands import output_on_stderr
 from kernscope.formats import documents
 from kernscope.model.settings import NOTICE
 from kernscope.present.extraction import show_extract
@@ -16,7 +16,7 @@ from kernscope.present.extraction import show_extract
 def run(arguments: Namespace) -> int:
     if arguments.program:
         arguments.log_level = NOTICE  # or a spinner would write over the program's output
-    with _output_on_stderr() if arguments.json else contextlib.nullcontext():
+    with output_on_stderr() if arguments.json else contextlib.nullcontext():
         result = call(kernscope.extract, arguments, arguments.trace)
     show(arguments.json, result, functools.partial(documents.of_record, "extract"), show_extract)
     warn(result.warnings)

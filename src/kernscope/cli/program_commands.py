@@ -33,9 +33,9 @@ def run(arguments: Namespace) -> int:
     lists = [which for which in LISTS if getattr(arguments, f"print_{which}", None)]
     if lists and not (arguments.simulate or arguments.output):
         planned = Namespace(**vars(arguments) | {"simulate": True})
-        with _output_on_stderr():
+        with output_on_stderr():
             _list(call(kernscope.instrument, planned, arguments.target), lists)
-    with _output_on_stderr() if arguments.json else contextlib.nullcontext():
+    with output_on_stderr() if arguments.json else contextlib.nullcontext():
         result = call(getattr(kernscope, arguments.command), arguments, arguments.target)
     if isinstance(result, InstrumentResult):
         document = functools.partial(documents.of_record, "instrument")
@@ -81,7 +81,7 @@ def _show(arguments: Namespace, result: ProgramReport) -> None:
 
 
 @contextlib.contextmanager
-def _output_on_stderr() -> Iterator[None]:
+def output_on_stderr() -> Iterator[None]:
     saved = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -159,6 +159,16 @@ class Timeline(Struct, frozen=True, kw_only=True):
         link, calls = self.events.link, self.rows(Kind.CALL)
         return looked_up(link[work], link[calls], calls)
 
+    def chips_by_lane(self) -> list[Chip | None]:
+        """A trace may list a machine's one kind of device under another number than it ran on."""
+        kinds = set(self.chips.values())
+        only = kinds.pop() if len(kinds) == 1 else None
+        used = set(np.unique(self.events.lane[self.device_rows()]).tolist())
+        return [
+            self.chips.get(lane.owner, only) if number in used else None
+            for number, lane in enumerate(self.lanes)
+        ]
+
     def name_of(self, row: int) -> str:
         return self.names[int(self.events.name[row])]
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
 from msgspec import Struct, field, structs
 
 from kernscope.analysis.traces import collectives, idle, steps
@@ -155,19 +154,14 @@ class Survey:
         )
 
     def _peaks_by_lane(self, timeline: Timeline) -> list[Peaks | None]:
-        """A trace may list a machine's one kind of device under another number than it ran on."""
-        kinds = set(timeline.chips.values())
-        only = kinds.pop() if len(kinds) == 1 else None
-        found: list[Peaks | None] = [self._given_peaks] * len(timeline.lanes)
         if self._given_peaks:
             self._peaks[None] = self._given_peaks
-            return found
-        for lane in np.unique(timeline.events.lane[timeline.device_rows()]).tolist():
-            chip = timeline.chips.get(timeline.lanes[lane].owner, only)
+            return [self._given_peaks] * len(timeline.lanes)
+        chips = timeline.chips_by_lane()
+        for chip in chips:
             if chip not in self._peaks:
                 self._peaks[chip] = peaks_of(chip) if chip else None
-            found[lane] = self._peaks[chip]
-        return found
+        return [self._peaks[chip] for chip in chips]
 
 
 def _rank_row(rank: int, recording: _Recording, exchange: collectives.Exchange | None) -> RankRow:

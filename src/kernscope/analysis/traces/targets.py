@@ -90,7 +90,7 @@ class Targets:
         if not len(launches.rows):
             return
         attribution = attribute(timeline, launches, served, self._lender)
-        chips = _chips_by_lane(timeline)
+        chips = timeline.chips_by_lane()
         peaks = {chip: peaks_of(chip) if chip else None for chip in chips}
         calls = Calls(timeline, launches, attribution, served, [peaks[chip] for chip in chips])
         first, own, roofline = calls.each()
@@ -219,17 +219,6 @@ def obstacle(target: Target) -> Unbuildable | None:
 
 def _is_bare(target: Target) -> bool:
     return not (target.arguments.dims and target.arguments.types)
-
-
-def _chips_by_lane(timeline: Timeline) -> list[Chip | None]:
-    """A trace may list a machine's one kind of device under another number than it ran on."""
-    kinds = set(timeline.chips.values())
-    only = kinds.pop() if len(kinds) == 1 else None
-    used = set(np.unique(timeline.events.lane[timeline.device_rows()]).tolist())
-    return [
-        timeline.chips.get(lane.owner, only) if number in used else None
-        for number, lane in enumerate(timeline.lanes)
-    ]
 
 
 def _inside(launches: Launches, time: Ints, size: int) -> tuple[Ints, Ints]:
