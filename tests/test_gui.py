@@ -67,6 +67,8 @@ def test_a_folders_runs_are_listed_and_opened_in_a_browser():
                 page.get_by_role("link", name=name).click()
                 page.locator("h1", has_text=opening).wait_for()
                 page.get_by_role("link", name="All runs").click()
+        saved("results/workloads/gemm/MI300X", [("renamed", 5)])
+        assert "renamed" in get(port, "/run/workloads/gemm/MI300X")[1]
         status, text = get(port, "/run/broken")
         assert status == 422 and "is damaged" in text
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec import structs
 from support import DOUBLING, FIXTURES, candidate, shared, write
+from tracing import Trace
 
 import kernscope
 from kernscope.analysis.pictures import Pictures
@@ -176,8 +177,70 @@ def test_the_flame_of_device_time_adds_up_to_the_reports():
 
 @given(st.lists(st.lists(st.floats(0, 1e12), min_size=1, max_size=30), min_size=1, max_size=3))
 def test_a_histogram_counts_every_sample(samples):
-    drawn = histograms("", [Times("", np.array(each), {}, "", "blue") for each in samples])
+    drawn = histograms([Times("", np.array(each), {}, "", "blue") for each in samples])
     assert [sum(row.counts) for row in drawn.rows] == list(map(len, samples))
+
+
+def summary_of(path, **options):
+    kernscope.report(path, markdown=(buffer := io.StringIO()), **options)
+    return buffer.getvalue()
+
+
+def test_a_summary_keeps_the_terminals_caveats():
+    saved = json.loads(SAVED)
+    saved["results"]["ranked_by"] = "end_to_end"
+    saved["results"]["kernel_results"][1]["notes"] = ["it returns a view"]
+    write("compare_report.json", json.dumps(saved))
+    text = summary_of("compare_report.json")
+    assert "ranking are by end-to-end time" in text and "it returns a view" in text
+    tiles = pages.document_of(kernscope.report("compare_report.json")).tiles
+    assert [tile.figure for tile in tiles[1:3]] == ["149.0 µs", "48.53 µs"]
+
+
+def test_a_suites_summary_has_its_problems_warnings():
+    saved = json.loads(SAVED)
+    saved["run"]["warnings"] = ["the test is weak"]
+    write("suite/problems/p/run/compare_report.json", json.dumps(saved))
+    problem = kernscope.SuiteProblem(name="p", verdict="correct", reason="", workspace="x/run")
+    scores = {"fast_p": {"1": 1.0}, "fast_p_by_estimate": {"1": 1.0}}
+    suite = kernscope.SuiteResult(
+        problems=(problem,),
+        **scores,
+        geometric_mean=None,
+        device=None,
+        workspace="",
+        interrupted=False,
+    )
+    assert "p: the test is weak" in pages.document_of(suite, folder=Path("suite")).warnings
+
+
+def test_part_of_a_profile_is_not_shown_as_the_whole():
+    time, *_ = pages.document_of(kernscope.report(KNOWN, top=1)).tiles
+    assert (time.figure, time.remark) == ("21.39 ms", "of the 1 launch shown")
+    assert "Of nearest limit" in summary_of(KNOWN)
+    assert "Of nearest limit" not in summary_of(KNOWN, per_dispatch=True)
+
+
+def test_a_stage_is_broken_down_for_each_rank():
+    for rank, busy in enumerate((10, 30)):
+        trace = Trace(rank)
+        trace.range("step", 0, 100)
+        for at in (0, 50):
+            trace.launch("aten::mm", (), "gemm", at + 1, at + 10, busy)
+        trace.save(f"ranks/rank{rank}.json")
+    report = kernscope.report("ranks", split_by=["step"])
+    (stage,) = report.stages
+    times = {rank: (own.compute_us, own.idle_us) for rank, own in stage.by_rank.items()}
+    assert times == {0: (20, 40), 1: (60, 20)} and stage.breakdown.idle_us == 60
+    assert "Each rank in the stage" in html.page_of(pages.document_of(report))
+
+
+def test_a_trace_beside_runs_is_not_passed_over():
+    shutil.copytree(COMPARED, "work/run")
+    Path("work/latest").symlink_to("run")
+    assert isinstance(kernscope.report("work"), kernscope.CompareResult)
+    shutil.copy(TRACE, "work")
+    assert isinstance(kernscope.report("work"), kernscope.TraceReport)
 
 
 def test_markdown_opens_with_the_conclusion_and_has_the_ranking(capsys):

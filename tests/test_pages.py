@@ -172,17 +172,24 @@ def test_a_dot_lies_under_its_roof_by_as_much_as_its_figures_say(browser):
 
 
 def test_the_timeline_zooms_and_names_what_is_under_the_pointer(browser):
-    trace = trace_of([("kernel", "first", 0, 400), ("kernel", "second", 600, 400)])
+    trace = trace_of(
+        [
+            ("kernel", "first", 0, 400),
+            ("kernel", "second", 600, 400),
+            ("user_annotation", "step(8)", 0, 900),
+        ]
+    )
     with visit(browser, page_of(trace), viewport=TALL) as page:
         canvas = page.locator(".deep canvas")
 
-        def under(share):
+        def under(share, y=15):
             width = canvas.bounding_box()["width"] - 190
-            canvas.hover(position={"x": 190 + share * width, "y": 15})
+            canvas.hover(position={"x": 190 + share * width, "y": y})
             return page.locator(".tip").inner_text() if page.locator(".tip").is_visible() else ""
 
         assert [under(at).partition("\n")[0] for at in (0.2, 0.5, 0.8)] == ["first", "", "second"]
         assert "400 µs from 600 µs" in under(0.8)
+        assert under(0.5, y=45).startswith("step(8)")
         canvas.dblclick(position={"x": canvas.bounding_box()["width"] - 5, "y": 15})
         page.get_by_text("Showing 250 µs of 1 ms").wait_for()
         assert under(0.1).startswith("second")
@@ -278,6 +285,12 @@ def test_a_serving_run_has_its_curve_distributions_and_trace(browser):
     kernscope.diff(result.workspace_dir, "alone.json", html="diff.html")
     with visit(browser, "diff.html") as page:
         assert_whole(page, ["Throughput against latency", "Figures"], "At CONC 1, output went")
+
+
+def test_a_failed_benchmark_opens_with_the_cause(browser):
+    result = kernscope.benchmark(benchmark_config=serving.config({"startup": "die"}))
+    with visit(browser, page_of(result.workspace_dir)) as page:
+        assert_whole(page, ["Errors"], "the model does not fit")
 
 
 def test_a_diff_shows_both_sides(browser):

@@ -159,13 +159,16 @@ def report(
 
 
 def _saved(path: Path, choice: Choice) -> tuple[Result | None, Path]:
-    """A result of ours, and its folder. Flags for counters choose those that are inside one."""
+    """A result of ours, and its folder.
+
+    Flags for counters choose those that are inside one, and a trace beside runs comes before them.
+    """
     file: Path | None = path if os.path.isfile(path) else None  # noqa: PTH113 - a long name raises
     if os.path.isdir(path) and not choice.flags():  # noqa: PTH112
-        near = (folder / name for folder in (path, path / "latest") for name in REPORTS)
-        file = next(filter(Path.is_file, near), None)
-        if not file and any(path.glob("*/*_report.json")) and not _has_trace(path):
-            file = stored_results.report_in(path)
+        file = next(filter(Path.is_file, (path / name for name in REPORTS)), None)
+        if not file and (runs := {each.parent for each in path.glob("*/*_report.json")}):
+            others = (each for each in path.iterdir() if each not in runs)
+            file = None if any(map(_has_trace, others)) else stored_results.report_in(path)
     return (whole_results.read(file, file != path), file.parent) if file else (None, path)
 
 

@@ -72,12 +72,22 @@ def _runs(folder: Path, depth: int) -> Iterator[Run]:
 def _whole(folder: Path) -> Run | None:
     for report in (folder / name for name in stored_results.REPORTS):
         if report.is_file():
-            return Run(folder, RESULT, report.stat().st_mtime, report)
+            return Run(folder, RESULT, _written(folder), report)
     if any(map(wall_clock.claims, folder.glob("*wall*clock*"))) or run_folder.is_in(folder):
-        return Run(folder, "Program", folder.stat().st_mtime)
+        return Run(folder, "Program", _written(folder))
     if stored.holds(folder) or rocprof_compute.holds(folder):
-        return Run(folder, "Counter profile", folder.stat().st_mtime)
+        return Run(folder, "Counter profile", _written(folder))
     return None
+
+
+def _written(folder: Path) -> float:
+    """When a file in it last changed. Rewriting one does not touch the folder's own time."""
+    times = [0.0]
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                times.append(Path(parent, name).lstat().st_mtime)
+    return max(times)
 
 
 def _file(path: Path) -> Run | None:

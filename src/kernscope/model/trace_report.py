@@ -146,7 +146,7 @@ class RankRow(Struct, frozen=True, kw_only=True):
 class TraceStage(Struct, frozen=True, kw_only=True):
     """The work launched in all the steps of one stage, or in all the ranges of one name.
 
-    `steps` counts those of one of its `ranks`.
+    `steps` counts those of one of its `ranks`. `breakdown` is the sum of those `by_rank`.
     """
 
     name: str
@@ -159,6 +159,7 @@ class TraceStage(Struct, frozen=True, kw_only=True):
     breakdown: Breakdown | None
     kernels: tuple[KernelRow, ...]
     operators: tuple[OperatorRow, ...]
+    by_rank: dict[int, Breakdown] = {}
 
 
 class TraceReport(Struct, frozen=True, kw_only=True):
@@ -231,7 +232,7 @@ def signature(params: dict[str, str]) -> str:
 
 
 def _stage_row(stage: TraceStage) -> dict[str, Any]:
-    nested = ("breakdown", "kernels", "operators")
+    nested = ("breakdown", "by_rank", "kernels", "operators")
     own = {name: value for name, value in structs.asdict(stage).items() if name not in nested}
     return own | {
         name: getattr(stage.breakdown, name, None) for name in Breakdown.__struct_fields__

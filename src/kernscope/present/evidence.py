@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
-from kernscope.model.results import OUTSIDE_TORCH, Checks, Comparison, KernelResult
+from kernscope.model.results import OUTSIDE_TORCH, Checks, CompareResult, Comparison, KernelResult
 from kernscope.present import text
 from kernscope.present.text import plain
 
 _MOST_NAMES, _NAME_WIDTH = 3, 48
+INTERRUPTED = "Interrupted: these results are partial."
 
 
 def show_what_ran(out: Console, result: Comparison) -> None:
@@ -37,6 +38,30 @@ def what_ran(result: Comparison) -> Iterator[tuple[str, str]]:
         if alike and kernel is not baseline:
             ran = f"the same as the baseline: {ran}"
         yield kernel.id, ran
+
+
+def gate(result: CompareResult) -> Iterator[str]:
+    for index, reason in result.regressions.items():
+        yield f"Gate failed for {result.kernels[index].id}: {reason}."
+    if result.fail_above is not None and result.passed:
+        yield f"Gate passed: no kernel is shown to be over {result.fail_above * 100:g}% slower."
+
+
+def on_clocks(result: Comparison) -> Iterator[str]:
+    """Where device time does not tell it all."""
+    for kernel in result.kernels:
+        gain, whole = kernel.speedup, kernel.end_to_end_speedup
+        if (
+            gain
+            and whole
+            and gain != whole
+            and (whole.high or 1) < 1
+            and kernel.outcome != "slower"
+        ):
+            yield f"End to end, {kernel.id} is slower than the baseline: {text.speedup(whole)}."
+    on_device = any(k.timing and k.timing.clock == "device" for k in result.kernels)
+    if on_device and result.ranked_by == "end_to_end":
+        yield "The speed-ups and the ranking are by end-to-end time."
 
 
 def notes(kernels: Sequence[KernelResult]) -> list[str]:

@@ -35,12 +35,8 @@ def show_compare(out: Console, result: CompareResult) -> None:
         for sentence in result.projection.summary:
             out.print(plain(sentence, "yellow" if sentence in result.projection.caveats else ""))
         out.print()
-    for index, reason in result.regressions.items():
-        out.print(plain(f"Gate failed for {result.kernels[index].id}: {reason}.", "red"))
-    if result.fail_above is not None and result.passed:
-        out.print(
-            f"Gate passed: no kernel is shown to be over {result.fail_above * 100:g}% slower."
-        )
+    for line in evidence.gate(result):
+        out.print(plain(line, "" if result.passed else "red"))
     _footer(out, result.run)
 
 
@@ -152,22 +148,8 @@ def _comparison(out: Console, result: Comparison, run: RunInfo) -> None:
     if isinstance(result, CompareResult) and result.weighted_scores:
         scores = (f"{kernels[i].id} {score:.3f}" for i, score in result.weighted_scores.items())
         out.print(plain(f"Weighted scores, which do not rank: {', '.join(scores)}."))
-    for kernel in kernels:
-        gain, whole = kernel.speedup, kernel.end_to_end_speedup
-        if (
-            gain
-            and whole
-            and gain != whole
-            and (whole.high or 1) < 1
-            and kernel.outcome != "slower"
-        ):
-            out.print(
-                plain(
-                    f"End to end, {kernel.id} is slower than the baseline: {text.speedup(whole)}."
-                )
-            )
-    if on_device and result.ranked_by == "end_to_end":
-        out.print("The speed-ups and the ranking are by end-to-end time.")
+    for line in evidence.on_clocks(result):
+        out.print(plain(line))
     evidence.show_checks(out, kernels)
     if timed:
         kernel = next(k for k in kernels if k.timing and (k.timing.clock == "device") == on_device)
@@ -279,5 +261,5 @@ def _input(tensor: TensorSpec) -> str:
 
 def _footer(out: Console, run: RunInfo) -> None:
     if run.interrupted:
-        out.print("Interrupted: these results are partial.", style="yellow")
+        out.print(evidence.INTERRUPTED, style="yellow")
     out.print(plain(f"Workspace: {run.workspace}"))

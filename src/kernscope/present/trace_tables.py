@@ -169,7 +169,7 @@ def collectives(report: TraceReport, top: int) -> Iterator[Part]:
         (
             [
                 cut(f"{row.name} {row.group}".strip(), LEAST_LABEL),
-                f"{row.ranks} of {row.group_size}" if row.group_size else "-",
+                number(f"{row.ranks} of {row.group_size}", row.ranks) if row.group_size else "-",
                 _figure(row.bytes and row.bytes / 1e6),
                 count(row.calls),
                 duration(row.total_us),

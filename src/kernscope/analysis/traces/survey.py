@@ -32,6 +32,7 @@ class _Recording(Struct, kw_only=True):
     world_size: int
     steps: int
     stages: dict[str, int]
+    in_stages: dict[str, Breakdown]
     annotations: Counter[str]
     devices: list[tuple[DeviceRow, list[GapRow]]]
     collectives: dict[Collective, Ints]
@@ -40,7 +41,6 @@ class _Recording(Struct, kw_only=True):
 class _Stage(Struct):
     kernels: Totals = field(default_factory=Totals)
     operators: Operators = field(default_factory=Operators)
-    breakdowns: list[Breakdown] = field(default_factory=list)
 
 
 class _Tables(Struct):
@@ -81,7 +81,6 @@ class Survey:
             stage = tables.stages.setdefault(split.name, _Stage())
             stage.operators.add(calls, split.step != NONE)
             stage.kernels.add(timeline, launches.rows[is_kernel & (split.step != NONE)])
-            stage.breakdowns += [activity.of_steps(split.step)] if activity else []
 
         annotations = steps.annotations_of(timeline)
         row = RankRow(
@@ -98,6 +97,7 @@ class Survey:
                 world_size=timeline.world_size or 0,
                 steps=len(served.steps) or annotations[steps.PROFILER_STEP],
                 stages={split.name: split.steps for split in splits},
+                in_stages={s.name: activity.of_steps(s.step) for s in splits} if activity else {},
                 annotations=annotations,
                 devices=list(activity.device_rows()) if activity else [],
                 collectives=collectives_of(timeline, launches),
@@ -117,10 +117,7 @@ class Survey:
         operators, kernels = tables.operators.rows(), self._totals[Kind.KERNEL].rows()
         total = sum(row.total_us for row in operators or kernels)
         span = max((row.span_us for _, row, _ in devices), default=total / max(len(ranks), 1))
-        stages = (
-            _stage(name, stage, [sum(e.stages.get(name, 0) for e in own) for own in ranks], total)
-            for name, stage in tables.stages.items()
-        )
+        stages = (_stage(name, stage, by_rank, total) for name, stage in tables.stages.items())
         stragglers = exchange.stragglers(span * 1e3)
         annotations: Counter[str] = Counter()
         for own in ranks:
@@ -172,7 +169,15 @@ def _rank_row(rank: int, recording: _Recording, exchange: collectives.Exchange |
     return structs.replace(row, wait_us=wait / 1e3, delay_us=delay / 1e3)
 
 
-def _stage(name: str, stage: _Stage, counts: list[int], whole: float) -> TraceStage:
+def _stage(
+    name: str, stage: _Stage, ranks: dict[int, list[_Recording]], whole: float
+) -> TraceStage:
+    counts = [sum(each.stages.get(name, 0) for each in own) for own in ranks.values()]
+    by_rank = {
+        rank: idle.summed(parts)
+        for rank, own in ranks.items()
+        if (parts := [each.in_stages[name] for each in own if name in each.in_stages])
+    }
     operators = stage.operators.rows()
     total = sum(row.total_us for row in operators)
     return TraceStage(
@@ -183,7 +188,8 @@ def _stage(name: str, stage: _Stage, counts: list[int], whole: float) -> TraceSt
         share=total / whole if whole else 0,
         modelled_share=_modelled_share(operators),
         savable_us=_savable(operators),
-        breakdown=idle.summed(stage.breakdowns) if stage.breakdowns else None,
+        breakdown=idle.summed(by_rank.values()) if by_rank else None,
+        by_rank=by_rank,
         kernels=stage.kernels.rows(),
         operators=operators,
     )

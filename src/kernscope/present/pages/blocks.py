@@ -84,7 +84,6 @@ class Histogram(Struct, array_like=True):
 class Histograms(_Block):
     """Times, in bins of equal ratio from `low_us` to `high_us`."""
 
-    title: str
     rows: Sequence[Histogram]
     low_us: float
     high_us: float
@@ -111,7 +110,6 @@ class Curve(Struct, omit_defaults=True):
 
 
 class Plot(_Block):
-    title: str
     x: str
     y: str
     curves: Sequence[Curve]

@@ -36,6 +36,7 @@ from kernscope.present.sections import Table, cut, top_of
 
 # As many kernels are shown in full as have this many values together.
 _VALUES = 40_000
+_NO_ROOFLINE = "There is no roofline, as no kernel has both operations and bytes counted."
 _SAID, _WORTH_SAYING, _HEADLINE_NAME = 3, 0.05, 56
 
 
@@ -46,37 +47,24 @@ def of_profile(result: ProfileResult) -> Document:
         "Workload": result.path,
         "Recording": profile.recorded(result),
     }
-    times = [kernel.total_us for kernel in result.kernels if kernel.total_us is not None]
-    flawed = sum(bool(each.findings) for each in result.diagnoses)
-    at_roof = sum(each.at_roof for each in result.diagnoses)
-    of_them = f"of {len(result.diagnoses):,} diagnosed"
     return Document(
         kind="Counter profile",
         title=cut(result.command or Path(result.path or "").name or result.gpu.name, 120),
         conclusion=list(_conclusion(result)),
-        tiles=[
-            *[Tile("Kernel time", duration(sum(times)), result.gpu.name)] * bool(times),
-            Tile(
-                "Kernels", f"{result.total_kernels:,}", counted(result.total_dispatches, "launch")
-            ),
-            *[
-                Tile("At their roof", f"{at_roof:,}", of_them),
-                Tile("With a flaw to mend", f"{flawed:,}", of_them),
-            ]
-            * bool(result.diagnoses),
-        ],
+        tiles=list(_tiles(result)),
         warnings=result.warnings,
         sections=[*sections_of(result), Section("About", [facts(about)])],
-        digest=[_kernels(result, "Kernels")],
+        digest=[_kernels(result, by_time=True)],
     )
 
 
 def sections_of(result: ProfileResult, title: str = "Kernels") -> list[Section]:
+    plots = roofline.blocks_of(result)
     numbered = {name: value for name, value in result.overall.items() if result.metrics[name].id}
     return sections(
         {
-            "Roofline": roofline.blocks_of(result),
-            title: [_kernels(result, "")],
+            "Roofline": plots,
+            title: [_kernels(result), "" if plots else _NO_ROOFLINE],
             "Each kernel": _each(result),
             "All kernels together": _panels(result, numbered) if len(result.kernels) > 1 else (),
         }
@@ -89,15 +77,28 @@ def diagnosis_notes(diagnosis: Diagnosis, whose: str = "") -> Iterator[Block]:
         yield Note(_sentence(finding.evidence), [f"Try: {finding.change}"], "warn")
 
 
+def _tiles(result: ProfileResult) -> Iterator[Tile]:
+    if times := [kernel.total_us for kernel in result.kernels if kernel.total_us is not None]:
+        shown = sum(kernel.dispatch_count for kernel in result.kernels)
+        some = f"of the {counted(shown, 'launch')} shown"
+        remark = some if shown < result.total_dispatches else result.gpu.name
+        yield Tile("Kernel time", duration(sum(times)), remark)
+    yield Tile("Kernels", f"{result.total_kernels:,}", counted(result.total_dispatches, "launch"))
+    if found := result.diagnoses:
+        of_them = f"of {len(found):,} diagnosed"
+        yield Tile("At their roof", f"{sum(each.at_roof for each in found):,}", of_them)
+        yield Tile("With a flaw to mend", f"{sum(bool(e.findings) for e in found):,}", of_them)
+
+
 def _sentence(words: str) -> str:
     return f"{words[:1].upper()}{words[1:].rstrip('.')}."
 
 
 def _conclusion(result: ProfileResult) -> Iterator[str]:
-    names = profile.names_of(result)
+    names = {kernel.index: kernel.name for kernel in result.kernels}
 
     def subject(index: int, share: float | None) -> str:
-        name = cut(names.get(index, str(index)), _HEADLINE_NAME)
+        name = short_name(names.get(index, str(index)), _HEADLINE_NAME)
         return f"Kernel {name} " + (
             "ran" if share is None else f"takes {percent(share)} of the time"
         )
@@ -130,12 +131,13 @@ def _label(kernel: KernelProfile, names: Mapping[int, str]) -> str:
     return names[kernel.index] + which + f", process {kernel.process}" * bool(kernel.process)
 
 
-def _kernels(result: ProfileResult, title: str) -> Table:
+def _kernels(result: ProfileResult, by_time: bool = False) -> Table:
+    """A diagnosis is of a whole kernel, and is not put beside one of its dispatches."""
     names, diagnoses = profile.names_of(result), {d.index: d for d in result.diagnoses}
     detailed = set(_detailed(result))
 
     def row(place: int, kernel: KernelProfile) -> list[str]:
-        found = diagnoses.get(kernel.index)
+        found = diagnoses.get(kernel.index) if kernel.dispatch is None else None
         bound = found.bound if found else None
         reach = found.pct_of_roof if found else None
         flaws = ", ".join(f.flaw.replace("_", " ") for f in found.findings) if found else ""
@@ -151,11 +153,12 @@ def _kernels(result: ProfileResult, title: str) -> Table:
             percent(None if reach is None else reach / 100),
         ]
 
+    longest = sorted(enumerate(result.kernels), key=lambda item: -(item[1].total_us or 0))[:ROWS]
     return Table(
-        top_of("Kernels", ROWS, result.kernels) if len(result.kernels) > ROWS else title,
+        top_of("Kernels", ROWS, result.kernels) if len(result.kernels) > ROWS else "",
         ["Kernel", "Bound by", "Finding"],
         ["#", "Calls", "Total", "Mean", "Share", "Of nearest limit"],
-        (row(*each) for each in enumerate(result.kernels[:ROWS])),
+        (row(*each) for each in (longest if by_time else sorted(longest))),
     )
 
 
@@ -189,14 +192,15 @@ def _kernel(
     name = named(short_name(kernel.name), kernel.name)
     yield Facts([("Name", name), *profile.launch_of(kernel)])
     if diagnosis:
-        yield from diagnosis_notes(diagnosis, "Over all its dispatches: " * bool(kernel.dispatch))
-        yield _speed_of_light(result, diagnosis)
+        over = "" if kernel.dispatch is None else "Over all of this kernel's dispatches. "
+        yield from diagnosis_notes(diagnosis, over)
+        yield _speed_of_light(result, diagnosis, over)
     yield _traffic(result, kernel)
     yield from _panels(result, kernel.metrics)
     yield from profile_metrics.absences(result, profile_metrics.reasons_of(kernel.metrics))
 
 
-def _speed_of_light(result: ProfileResult, diagnosis: Diagnosis) -> Bars:
+def _speed_of_light(result: ProfileResult, diagnosis: Diagnosis, over: str) -> Bars:
     bars = [
         Bar(
             limits.name_of(key, result.gpu).removeprefix("the "),
@@ -206,7 +210,7 @@ def _speed_of_light(result: ProfileResult, diagnosis: Diagnosis) -> Bars:
         for key, reach in sorted(diagnosis.limits.items(), key=lambda item: -item[1])
         if reach > 0
     ]
-    return Bars("Speed of light: how much of each limit it reaches", bars, full=100)
+    return Bars(f"{over}Speed of light: how much of each limit it reaches", bars, full=100)
 
 
 def _traffic(result: ProfileResult, kernel: KernelProfile) -> Flow:

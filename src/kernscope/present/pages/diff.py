@@ -185,12 +185,13 @@ def _serving_table(rows: Sequence[ServingChange], noun: str) -> Table:
 def _serving(rows: Sequence[ServingChange]) -> Iterator[Block]:
     yield _serving_table(rows, f"At CONC {rows[0].concurrency}")
     drawn = [
-        Interval(name, row.ratio, row.low, row.high, f"{change} ({ends})", word(outcome).tone)
+        Interval(name, row.ratio, row.low, row.high, f"{row.ratio:.2f}×", word(outcome).tone)
         for row in rows
-        for name, outcome, _, _, change, ends in [serving_diff.cells_of(row)]
+        for name, outcome, *_ in [serving_diff.cells_of(row)]
         if row.ratio
     ]
-    yield Intervals("How much slower B is, with the interval", drawn, ("faster", "slower"))
+    title = "The time that B takes over A's; for a rate, the time for the same work"
+    yield Intervals(title, drawn, ("faster", "slower"))
 
 
 def _curves(result: DiffResult) -> list[Block]:
@@ -209,7 +210,7 @@ def _curves(result: DiffResult) -> list[Block]:
 
     def plot(name: str, title: str) -> Plot:
         curves = (curve(name, *each) for each in zip(_SIDES, ("before", "after"), strict=True))
-        return Plot("", title, THROUGHPUT, [each for each in curves if len(each.points) > 1])
+        return Plot(title, THROUGHPUT, [each for each in curves if len(each.points) > 1])
 
     plots = beside(*([plot(name, title)] for name, title in CURVES.items()))
     return plots and [*plots, "Latencies are medians, and numbers are the concurrency, CONC."]

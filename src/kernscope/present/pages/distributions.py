@@ -19,7 +19,7 @@ class Times(NamedTuple):
     colour: str
 
 
-def histograms(title: str, rows: Sequence[Times]) -> Histograms:
+def histograms(rows: Sequence[Times]) -> Histograms:
     """Every sample is counted, so the axis reaches the slowest."""
     rows = [row._replace(us=np.maximum(row.us, _LEAST_US)) for row in rows if len(row.us)]
     low = min((float(row.us.min()) for row in rows), default=1)
@@ -29,4 +29,4 @@ def histograms(title: str, rows: Sequence[Times]) -> Histograms:
     counted = [
         Histogram(row.label, np.histogram(row.us, edges)[0].tolist(), *row[2:]) for row in rows
     ]
-    return Histograms(title, counted, float(edges[0]), float(edges[-1]))
+    return Histograms(counted, float(edges[0]), float(edges[-1]))

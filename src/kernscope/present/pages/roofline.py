@@ -15,7 +15,7 @@ _LEVELS: tuple[MemoryLevel, ...] = ("hbm", "l2", "l1")
 def blocks_of(result: ProfileResult) -> list[Block]:
     plots = tabs(((LEVELS[level], _plot(result, level)) for level in _LEVELS), "Bytes counted at")
     if not plots:
-        return ["No kernel is on the roofline: none has both operations and bytes counted."]
+        return []
     off = len({kernel.index for kernel in result.kernels}) - len(result.roofline)
     return [
         *plots,
@@ -62,6 +62,6 @@ def _plot(result: ProfileResult, level: MemoryLevel) -> Iterator[Block]:
         if own := [dot(point) for point in points if point.spec == spec]:
             curves.append(Curve(f"mostly {roof_name(spec)}", colours[spec], own, "dots"))
     x = f"Arithmetic intensity (FLOP per byte of {LEVELS[level]} traffic)"
-    yield Plot("", x, "Throughput (GFLOP/s)", curves, logarithmic=True)
+    yield Plot(x, "Throughput (GFLOP/s)", curves, logarithmic=True)
     if not slope:
         yield f"The {LEVELS[level]}'s bandwidth is not known, so it has no slope."

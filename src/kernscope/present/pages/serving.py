@@ -44,7 +44,7 @@ def of_benchmark(
     summary = report.summary if report else result.trace_summary
     where = "" if report else ", on the first rank"
     best = benchmark.headline(result)
-    failures = [f"Failed: {error.splitlines()[0]}" for error in result.errors if error]
+    failures = [f"Failed: {_brief(error)}" for error in result.errors if error]
     said = (
         benchmark.sentences(best, best.throughput, result.load) if best and best.throughput else ()
     )
@@ -81,6 +81,12 @@ def of_benchmark(
         ],
         digest=[*latency, *sweep],
     )
+
+
+def _brief(error: str) -> str:
+    """Where a log follows, its last line is likeliest to give the cause."""
+    first, log = _split(error.strip())
+    return " ".join([first, *(line.strip() for line in log[-1:])])
 
 
 def _split(error: str) -> tuple[str, list[str]]:
@@ -122,7 +128,7 @@ def _curves(result: BenchmarkResult) -> list[Block]:
             Curve("median", "blue", list(marks(name, "median")), "line"),
             Curve("p99", "orange", list(marks(name, "p99")), "dashed"),
         ]
-        return Plot("", title, THROUGHPUT, [curve for curve in curves if curve.points])
+        return Plot(title, THROUGHPUT, [curve for curve in curves if curve.points])
 
     some = " Loads in which a request failed are left out." * (len(points) < len(result.points))
     plots = beside(*([plot(name, title)] for name, title in CURVES.items()))
@@ -145,9 +151,7 @@ def _latencies(
                 yield Times(f"CONC {point.concurrency}", us, marks, words, "blue")
 
     yield from (
-        drawn := tabs(
-            (title, [histograms("", list(rows(name)))]) for name, title in LATENCIES.items()
-        )
+        drawn := tabs((title, [histograms(list(rows(name)))]) for name, title in LATENCIES.items())
     )
     if measured:
         absent = "Distributions need the workspace's requests.jsonl beside the report."

@@ -11,7 +11,9 @@ from kernscope.analysis.traces.overview import MOST_PANES, MOST_THREADS, Overvie
 from kernscope.formats import documents
 from kernscope.present.pages.blocks import Block, Lanes
 from kernscope.present.profile_page import counted
+from kernscope.present.sections import cut
 
+_LONGEST_RANGE = 160
 # Each kind of work has one colour throughout, and kinds that are alike share it.
 COLOURS = {
     **dict.fromkeys(("gemm", "moe_gemm"), "blue"),
@@ -41,7 +43,10 @@ def blocks_of(overview: Overview) -> Iterator[Block]:
         {"title": title, "strips": [_strip(strip, origin) for strip in strips]}
         for (title, strips), origin in zip(overview.panes, origins, strict=True)
     ]
-    labels = [[short_name(name), sort, COLOURS[sort]] for name, sort in overview.labels]
+    labels = [
+        [cut(name, _LONGEST_RANGE) if sort == "host" else short_name(name), sort, COLOURS[sort]]
+        for name, sort in overview.labels
+    ]
     data = documents.compact({"panes": panes, "labels": labels})
     legend: dict[str, list[str]] = {}
     for sort in filter({sort for _, sort in overview.labels}.__contains__, COLOURS):

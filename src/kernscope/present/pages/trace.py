@@ -24,6 +24,8 @@ from kernscope.present.pages.blocks import (
     FlameGraph,
     Piece,
     Section,
+    Tab,
+    Tabs,
     Tile,
     facts,
     sections,
@@ -34,6 +36,7 @@ from kernscope.present.sections import Table, cut
 from kernscope.present.text import duration, percent
 from kernscope.present.trace_summary import by_kind, has_operators
 
+_IN_SIGHT = 64
 _FLAME_PATHS, _STAGES, _STAGE_ROWS, _DIGEST_ROWS = 5000, 24, 100, 5
 BREAKDOWN = {
     "compute": ("compute_us", "blue"),
@@ -168,6 +171,13 @@ def _time(report: TraceReport) -> Iterator[Block]:
     summed_over = ", summed over the ranks" * (rank_count(report) > 1)
     yield _breakdowns("Each device", devices)
     yield _breakdowns(f"Each stage{summed_over}", stages)
+    on_ranks = (
+        (cut(s.name, 60), [_breakdowns("", [(f"rank {r}", own) for r, own in s.by_rank.items()])])
+        for s in report.stages[:_STAGES]
+        if len(s.by_rank) > 1
+    )
+    if each := [Tab(label, blocks) for label, blocks in on_ranks]:
+        yield Tabs(each, "Each rank in the stage")
     yield Bars(f"Kinds of work{summed_over}", kinds)
     yield from tabs(
         [
@@ -178,6 +188,9 @@ def _time(report: TraceReport) -> Iterator[Block]:
 
 
 def _breakdowns(title: str, rows: Sequence[tuple[str, Breakdown]]) -> Bars:
+    if len(rows) > _IN_SIGHT:
+        rows = sorted(rows, key=lambda item: -item[1].compute_us)
+        title = f"{title or 'Each rank'}, the most compute first"
     bars = [
         _shares(label, {name: (getattr(row, f), colour) for name, (f, colour) in BREAKDOWN.items()})
         for label, row in rows[:ROWS]
@@ -235,17 +248,17 @@ def _work(report: TraceReport, with_operators: bool) -> dict[str, list[Block]]:
 
 
 def _bare(table: Table) -> Table:
-    """Without a title that only repeats its heading."""
-    table.title *= ":" in table.title
+    """Without a title that would only repeat its heading. That of a full one says it is cut."""
+    if all(len(cells) < ROWS for cells in table.columns.values()):
+        table.title = ""
     return table
 
 
 def _flame(flame: Flame, remark: str) -> list[Block]:
     rows = flame.rows(_FLAME_PATHS)
-    some = f" The {_FLAME_PATHS:,} longest paths are drawn." * (len(rows) == _FLAME_PATHS)
-    return [FlameGraph([(d, cut(name, 200), us) for d, name, us in rows]), remark + some] * bool(
-        rows
-    )
+    if len(rows) == _FLAME_PATHS:
+        remark += f" The {_FLAME_PATHS:,} longest paths are drawn."
+    return [FlameGraph([(d, cut(name, 200), us) for d, name, us in rows]), remark] if rows else []
 
 
 def _python_flames(pictures: Pictures) -> list[Block]:

@@ -48,7 +48,7 @@ draw.Intervals = ({ title, rows, sides }) => {
   return rowChart(title, [...lines, axisRow(ticks, place, (tick) => `${figure(tick)}×`), ["", halves, ""]]);
 };
 
-draw.Histograms = ({ title, rows, low_us: low, high_us: high }) => {
+draw.Histograms = ({ rows, low_us: low, high_us: high }) => {
   const place = scale(low, high, true);
   const ticks = logTicks(low, high, 7);
   const lines = rows.map(([label, counts, marks, words, colour]) => {
@@ -69,8 +69,10 @@ draw.Histograms = ({ title, rows, low_us: low, high_us: high }) => {
     const lined = Object.entries(marks).map(([kind, us]) => marker(`i.mark.${kind}`, place(us)));
     return [label, h("div.track.tall", tipped(said), gridLines(ticks, place), shape, lined), words];
   });
-  return rowChart(title, [...lines, axisRow(ticks, place, (tick) => duration(tick, tick / 1e4))]);
+  return rowChart("", [...lines, axisRow(ticks, place, (tick) => duration(tick, tick / 1e4))]);
 };
+
+const wrongness = (depth) => `color-mix(in srgb, ${paint("bad")} ${percent(depth)}, transparent)`;
 
 draw.Map = ({ cells, down, across, down_name: downName, across_name: acrossName, worst }) => {
   const span = (edges, at) =>
@@ -82,7 +84,7 @@ draw.Map = ({ cells, down, across, down_name: downName, across_name: acrossName,
       const rows = downName && `rows ${span(down, y)}, `;
       const isWorst = y === worst[0] && x === worst[1];
       const words = `${amount} wrong${isWorst ? ", and the worst is here" : ""}\n${rows}columns ${span(across, x)}`;
-      const style = mark === "." ? {} : { background: paint("bad"), opacity: isWorst ? 1 : 0.3 + 0.07 * tenths };
+      const style = mark === "." ? {} : { background: wrongness(0.3 + 0.07 * tenths) };
       return h(`i.${isWorst ? "worst" : ""}`, { style, ...tipped(words) });
     }),
   );
@@ -94,7 +96,7 @@ draw.Map = ({ cells, down, across, down_name: downName, across_name: acrossName,
     "div.legend",
     {},
     h("span", {}, h("i", { style: { background: paint("faint") } }), "right"),
-    h("span", {}, h("i", { style: { background: paint("bad"), opacity: 0.3 } }), "a few wrong"),
+    h("span", {}, h("i", { style: { background: wrongness(0.3) } }), "a few wrong"),
     h("span", {}, h("i", { style: { background: paint("bad") } }), "all wrong"),
     h("span", {}, h("i.worst"), "the worst"),
   );

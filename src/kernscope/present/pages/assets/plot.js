@@ -92,5 +92,5 @@ draw.Plot = (plot) => {
   queueMicrotask(fit);
   addEventListener("resize", fit);
   const named = plot.curves.filter((curve) => curve.form !== "roof");
-  return h("figure", {}, heading(plot.title), area, legend(Object.fromEntries(named.map((c) => [c.name, c.colour]))));
+  return h("figure", {}, area, legend(Object.fromEntries(named.map((c) => [c.name, c.colour]))));
 };

@@ -32,6 +32,7 @@ function sorted(rows, column, sign) {
 }
 
 draw.Table = ({ title, heads, left, rows: all }) => {
+  const first = all[0][0].href ? MORE_ROWS : FIRST_ROWS;
   const isLong = all.length > FIRST_ROWS + 6;
   // Figures of different units, such as a kernel's metrics, have no order.
   const sorts = (column) =>
@@ -39,7 +40,7 @@ draw.Table = ({ title, heads, left, rows: all }) => {
   const side = (column) => (column >= left ? "right" : column ? "left" : "first");
   const metered = heads.map((_, column) => all.some((row) => row[column].share !== undefined));
   const hasLongNames = all.some((row) => textOf(row[0]).length > 36 || wholeOf(row[0])?.length > 60);
-  let [ordered, wanted, most] = [all, [], isLong ? FIRST_ROWS : all.length];
+  let [ordered, wanted, most] = [all, [], isLong ? first : all.length];
   const body = h("tbody");
   const foot = h("div.foot");
 
