@@ -69,6 +69,17 @@ def analyzed(*kernels, performance=QUICK, **flags):
     return kernscope.analyze(kernel_config=file, iterations=1, **flags)
 
 
+def test_a_saved_comparison_keeps_its_counters_and_shows_them_on_its_page(recorded, capsys):
+    framework = shared("magpie-configs/framework_config.yaml")
+    assert main(["-c", str(framework), "compare", "-k", config({}, {}), "--iterations", "1"]) == 0
+    first = capsys.readouterr().out
+    assert main(["report", "results", "--html", "page.html"]) == 0
+    assert capsys.readouterr().out == first
+    assert "L2 hit rate" in Path("page.html").read_text()
+    assert main(["report", "results", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == report("compare")
+
+
 def test_magpies_packaged_config_gives_its_summary_and_a_workload(recorded, capsys):
     framework = shared("magpie-configs/framework_config.yaml")
     assert main(["-c", str(framework), "analyze", "-k", config({}), "--iterations", "1"]) == 0

@@ -182,7 +182,7 @@ def counted_metrics(kernels: Sequence[KernelResult]) -> Iterator[Block]:
     if not found:
         return
     tops = [kernel_counters.costliest_of(profile)[0] for _, profile in found]
-    rows = [["Device kernel", *told_apart(top.name for top in tops)]]
+    rows = [["Device kernel", *(text.short_name(top.name, 40) for top in tops)]]
     rows += kernel_counters.metric_rows(found[0][1], tops)
     title = "Each one's costliest device kernel; amounts are for one launch"
     yield Table(title, ["Metric"], [name for name, _ in found], rows)

@@ -69,7 +69,7 @@ function opening() {
   const count = page.warnings.length;
   const warnings = h(
     "details.note.warn",
-    { open: count <= 4 && "" },
+    { open: count <= 8 && "" },
     h("summary", {}, h("b", {}, count > 1 ? `${count} warnings` : "Warning")),
     h("ul", {}, page.warnings.map((words) => h("li", {}, words))),
   );
