@@ -91,6 +91,31 @@ def test_calls_are_ranked_by_gain_and_the_rest_is_explained(capsys):
     assert "<" not in note and "\n# !" not in note and "HBM3 ???img" in note
 
 
+HALF, SHARD, NUMBER = ("c10::BFloat16", [64, 64]), ("float", [64, 16]), ("double", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "outer", "inner", "wanted"),
+    [
+        ("mm", [SMALL, SMALL], [HALF, HALF], "mm.default(input, mat2)|(64, 64), dtype=torch.bf"),
+        ("mm", [SMALL, SMALL], [SMALL, SHARD], "mat2 = torch.randn((64, 16)"),
+        ("add_", [SMALL, SMALL, "1"], [SHARD, SHARD, "1"], "input = torch.randn((64, 16)"),
+        ("cumsum", [HALF, "0", None], [HALF, "0", "6"], "dtype=torch.float32"),
+        ("add", [SMALL, "0.25", "1"], [SMALL, NUMBER, "1"], "add.Scalar(input, other=0.25"),
+    ],
+)
+def test_under_autocast_or_a_subclass_the_call_that_ran_is_taken(name, outer, inner, wanted):
+    path = Path(gpu_trace("trace.json", [(operator(f"aten::{name}", *inner), "kernel", 40)]))
+    trace = json.loads(path.read_text())
+    trace["traceEvents"].append({**operator(f"aten::{name}", *outer), "ts": 9, "dur": 10})
+    path.write_text(json.dumps(trace))
+    for names in (None, name):
+        (problem,) = kernscope.extract(path, op=names, top=5).problems
+        text = Path(problem.folder, "problem.py").read_text()
+        assert all(part in text for part in wanted.split("|")), text
+        assert (problem.calls, problem.total_us) == (1, 40)
+
+
 def test_extracting_again_loses_no_edit():
     calls = [(operator("aten::tanh", SMALL), "tanh", 40)]
     folder = Path(kernscope.extract(gpu_trace("a.json", calls)).problems[0].folder)

@@ -64,6 +64,7 @@ class Traced(Struct, frozen=True, kw_only=True):
     total_us: float
     device: str = ""
     architecture: str = ""
+    ranks: int = 1
     idle_share: float | None = None
 
 
@@ -71,9 +72,9 @@ class Projection(Struct, frozen=True, kw_only=True):
     """What the kernel at index `kernel` would save in the run that its problem came from.
 
     It is worked out, not measured: the `calls` took `operator_us` there, and are taken to gain
-    the speed-up that was measured here. The bounds are that speed-up's, and on the trace's own
-    device the lower one also allows for the baseline's other time here. `share` is of `trace_us`,
-    the time of all operators.
+    the speed-up that was measured here, but none that is only over a slow stand-in. The bounds are
+    that speed-up's. The lower one also allows for the baseline's other time here, and is 0 on
+    another device. `share` is of `trace_us`, the time of all operators.
 
     After a live run there is no such time, and `operator_us` is the calls at the baseline's time
     here. `summary` ends with the `caveats`.

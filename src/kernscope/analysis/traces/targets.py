@@ -15,6 +15,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from kernscope.analysis.costs import category_of_operator, lists, moves
+from kernscope.analysis.costs.call import OLD_SCALARS
 from kernscope.analysis.kernel_names import category_of_kernel
 from kernscope.analysis.traces import columns, idle, steps
 from kernscope.analysis.traces.attribution import Signature, attribute
@@ -26,7 +27,7 @@ from kernscope.hardware.peaks import peaks_of
 from kernscope.model import dtypes
 from kernscope.model.extraction import Traced
 from kernscope.model.sketch import LIVE, Unbuildable
-from kernscope.model.timeline import NONE, Arguments, Chip, Ints, Kind, Timeline, distinct
+from kernscope.model.timeline import NONE, Arguments, Chip, Ints, Kind, Mask, Timeline, distinct
 from kernscope.model.trace_report import BY_NAME, Origin
 
 
@@ -103,13 +104,14 @@ class Targets:
 
         called = attribution.call[first]
         whole, longest = _inside(launches, calls.piece_times(), len(events))
-        outermost = _outermost_of_its_name(timeline, launches, operators)
+        outermost, recast = _outermost_of_its_name(timeline, launches, operators)
         charged = events.kind[called] == Kind.OPERATOR
         sums = [
             np.bincount(outermost[called[charged]], each[charged], len(events))
             for each in (own, roofline)
         ]
         rows = operators[(outermost[operators] == operators) & (whole[operators] > 0)]
+        rows = rows[~recast[rows]]
         _, kinds = distinct(events.name[rows], events.arguments[rows])
         signatures = (
             Signature(timeline.name_of(row), "launch", timeline.arguments_of(row))
@@ -180,6 +182,7 @@ class Targets:
             total_us=table.total_ns / 1e3,
             device=" and ".join(sorted({chip.name for chip in table.chips} - {""})),
             architecture=" and ".join(sorted({chip.architecture for chip in table.chips} - {""})),
+            ranks=len(self._ranks.by_number()),
             idle_share=table.idle_us / table.span_us if table.span_us else None,
         )
 
@@ -237,10 +240,36 @@ def _inside(launches: Launches, time: Ints, size: int) -> tuple[Ints, Ints]:
     return whole, np.r_[launches.rows[pieces], NONE][place]
 
 
-def _outermost_of_its_name(timeline: Timeline, launches: Launches, operators: Ints) -> Ints:
-    """One overload often calls another, and only the first has the caller's own arguments."""
-    names, found = timeline.events.name, np.arange(len(timeline.events))
-    for positions, outer in launches.operators.ancestors(operators):
-        same = names[outer] == names[operators[positions]]
-        found[operators[positions[same]]] = outer[same]
-    return found
+def _outermost_of_its_name(
+    timeline: Timeline, launches: Launches, operators: Ints
+) -> tuple[Ints, Mask]:
+    """One overload often calls another, and only the first has the caller's own arguments.
+
+    Calls that were recast do not count, and are returned as a mask.
+    """
+    events, pairs = timeline.events, []
+    recast = np.zeros(len(events), bool)
+    for positions, around in launches.operators.ancestors(operators):
+        same = events.name[around] == events.name[operators[positions]]
+        inner, outer = operators[positions[same]], around[same]
+        first, index = distinct(events.name[outer], *events.arguments[np.stack([outer, inner])])
+        found = [_is_recast(timeline, outer[each], inner[each]) for each in first]
+        recast[outer[np.array(found, bool)[index]]] = True
+        pairs.append((inner, outer))
+    outermost = np.arange(len(events))
+    for inner, outer in pairs:
+        outermost[inner[~recast[outer]]] = outer[~recast[outer]]
+    return outermost, recast
+
+
+def _is_recast(timeline: Timeline, outer: int, inner: int) -> bool:
+    """Autocast and tensor subclasses record a call, and then make it with other types or shapes.
+
+    A number that is passed on as a tensor is no such change, nor is a copy's staging.
+    """
+    given, run = timeline.arguments_of(outer), timeline.arguments_of(inner)
+    if timeline.name_of(outer) == "aten::copy_" or len(given.types) != len(run.types):
+        return False
+    sides = zip(given.types, given.dims, run.types, run.dims, strict=False)
+    numbers = ("Scalar", *OLD_SCALARS)
+    return any((own or a not in numbers) and (a, own) != (b, other) for a, own, b, other in sides)
