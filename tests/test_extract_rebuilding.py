@@ -119,6 +119,48 @@ def test_what_a_backward_pass_saved_agrees_with_its_input(name, forward):
     assert problem.input_domain["input"] == "own"
 
 
+FLOATS, WHOLE = ("float", [64, 64]), (LONG, [64, 64])
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "wrong"),
+    [
+        ("clamp", [FLOATS, "-10000.", "10000."], lambda x: x),
+        ("clamp", [(BF16, [64, 64]), "-3.3895313892515355e+38", None], lambda x: x),
+        ("hardtanh", [FLOATS, "0", "6"], torch.relu),
+        ("gt", [FLOATS, "50"], lambda x: x > 100),
+        ("ne", [FLOATS, "0.5"], lambda x: x == x),
+        ("eq", [FLOATS, FLOATS], lambda x, _: x != x),
+        ("nan_to_num", [FLOATS, None, None, None], lambda x: x.where(x == x, 0)),
+        ("nansum", [FLOATS, "[1]", "False", None], lambda x: x.sum(1)),
+        ("abs", [("signed char", [64, 64])], lambda x: x),
+        ("clamp", [WHOLE, None, "100000"], lambda x: x),
+        ("remainder", [WHOLE, "1000"], lambda x: x.fmod(1000)),
+        ("bitwise_and", [("unsigned char", [64, 64]), "15"], lambda x: x),
+        ("add", [WHOLE, WHOLE, "1"], lambda x, y: (x.half() + y).long()),
+        ("logical_not", [WHOLE], lambda x: x != x),
+    ],
+)
+def test_the_values_reach_every_branch_of_the_operator(name, arguments, wrong):
+    problem = problem_of(operator(f"aten::{name}", *arguments))
+    inputs = problem.get_inputs()
+    assert not torch.equal(problem.Model()(*inputs), wrong(*inputs))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: X.to_sparse().relu(),
+        lambda: X.to_mkldnn().relu(),
+        lambda: torch.quantize_per_tensor(X, 0.1, 0, torch.qint8).relu(),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_sparse_or_quantized_tensor_is_not_taken_for_a_plain_one(call):
+    with pytest.raises(Unbuildable, match="sparse, quantized"):
+        sketch_of(profiled(call, "aten::relu"))
+
+
 def test_a_scatter_has_no_two_values_for_one_place():
     _, index, _ = problem_of(profiled(CALLS["scatter_"], "aten::scatter_")).get_inputs()
     assert all(len(set(row)) == 3 for row in index.tolist())

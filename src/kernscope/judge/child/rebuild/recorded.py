@@ -15,7 +15,15 @@ from kernscope.analysis.costs.call import OLD_SCALARS, item
 from kernscope.formats.problem_files import literal
 from kernscope.judge.child.rebuild.call import Call, default_of, overloads, symbol
 from kernscope.model import dtypes
-from kernscope.model.sketch import LIVE, Code, Operand, Recorded, Unbuildable, dense_strides
+from kernscope.model.sketch import (
+    BY_HAND,
+    LIVE,
+    Code,
+    Operand,
+    Recorded,
+    Unbuildable,
+    dense_strides,
+)
 
 _MOST_ELEMENTS = 2**40
 _NUMBER = re.compile(r"[-+]?(\d{1,400}\.?\d{0,400}(e[-+]?\d{1,3})?|inf|nan)", re.ASCII)
@@ -73,6 +81,10 @@ def call_of(recorded: Recorded) -> Call:
         _Slot(kind, item(given.dims, n) or (), item(given.strides, n), item(given.values, n) or "")
         for n, kind in enumerate(given.types)
     ]
+    # Only a tensor that has no strides is recorded without them beside its shape.
+    sparse = given.strides and any(s.is_tensor and s.dims and not s.strides for s in slots)
+    if sparse or any(re.search("qu?int", slot.type, re.IGNORECASE) for slot in slots):
+        raise Unbuildable("it was given a sparse, quantized or opaque tensor", BY_HAND)
     fits = [(fit, op) for op in candidates if (fit := _fit(op, slots)) is not None]
     if not fits:
         raise Unbuildable(

@@ -1,5 +1,6 @@
 """What a schema cannot say: which values a tensor may hold."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -32,6 +33,9 @@ class Fill(NamedTuple):
 
 Rule = Callable[[Call, Operand], Fill]
 
+_NORMAL = "torch.randn({size}, dtype={dtype})"
+_FLAGS = Fill("(torch.rand({size}) < 0.5)", said="is true at random in half of its places")
+
 
 def fill_for(call: Call, argument: str, operand: Operand) -> Fill:
     dtype = getattr(torch, operand.dtype)
@@ -41,9 +45,9 @@ def fill_for(call: Call, argument: str, operand: Operand) -> Fill:
             if re.fullmatch(pattern, f"{call.name}:{argument}"):
                 return rule(call, operand)
     if inexact:
-        return Fill("torch.randn({size}, dtype={dtype})")
+        return Fill(_NORMAL)
     if dtype == torch.bool:
-        return Fill("(torch.rand({size}) < 0.5)", said="is true at random in half of its places")
+        return _FLAGS
     if call.op.namespace != "aten":
         said = "is 0 or 1; if it holds indices or lengths, capture the operator from a live run"
         return _between(0, 2)._replace(said=said)
@@ -65,6 +69,45 @@ def _uniform(low: float, high: float, domain: str = "") -> Rule:
 def _constant(value: int) -> Rule:
     draw = f"torch.full({{size}}, {value}, dtype={{dtype}})"
     return lambda *_: Fill(draw, said=f"is {value}", domain='"own"')
+
+
+def _reach(call: Call) -> float:
+    """The size of the largest finite number among the arguments."""
+    numbers = (abs(each) for each in call.values.values() if type(each) in (int, float))
+    return max(filter(math.isfinite, numbers), default=0)
+
+
+def _across_bounds(call: Call, _: Operand) -> Fill:
+    """Or a kernel that ignores a far bound would pass."""
+    reach = min(_reach(call), torch.finfo(torch.float32).max)
+    if reach <= 1:
+        return Fill(_NORMAL)
+    scale = f"torch.where(torch.rand({{size}}) < 0.25, {float(reach)}, 1.0)"
+    said = f"is {reach:g} times as large in a quarter of its places"
+    return Fill(f"({_NORMAL} * {scale}).to({{dtype}})", said=said)
+
+
+def _partly(*values: object) -> Fill:
+    texts = list(map(literal, values))
+    swaps = "".join(f".masked_fill(torch.rand({{size}}) < 0.2, {text})" for text in texts)
+    return Fill(_NORMAL + swaps, said=f"is {' or '.join(map(str, values))} in some places")
+
+
+def _often_equal(call: Call, operand: Operand) -> Fill:
+    other, most = call.values.get("other"), torch.finfo(getattr(torch, operand.dtype)).max
+    fits = isinstance(other, int | float) and not most < abs(other) < math.inf
+    return _partly(other if fits else 0)
+
+
+def _any_size(call: Call, operand: Operand) -> Fill:
+    """Integers that are only computed with, and so can have both signs and any number of bits."""
+    if operand.dtype == "bool":
+        return _FLAGS
+    kind = torch.iinfo(getattr(torch, operand.dtype))
+    bits = min(max(int(_reach(call)).bit_length() + 2, 15), kind.max.bit_length(), 62)
+    low, high = max(-(2**bits), kind.min), 2**bits
+    draw = f"torch.randint({low}, {high}, {{size}}) >> torch.randint({bits}, {{size}})"
+    return Fill(f"({draw}).to({{dtype}})", said=f"is of any size from {low} to {high - 1}")
 
 
 def _derived(call: Call, text: str, *sources: str) -> Fill:
@@ -188,6 +231,13 @@ _OF_FLOATS: dict[str, Rule] = {
     r"_fused_.*:lr": _uniform(0.001, 0.002, '"own"'),
     r"(log|log2|log10|log1p|r?sqrt|reciprocal|lgamma|digamma|pow):self": _POSITIVE,
     r"(div|true_divide|floor_divide|remainder|fmod|xlogy):other|addcdiv:tensor2": _POSITIVE,
+    r"(clamp(_min|_max)?|clip|hardtanh|threshold|softplus|(hard|soft)shrink)(_backward)?:self"
+    r"|(lt|le|gt|ge):self": _across_bounds,
+    r"(eq|ne|logical_.*):(self|other)": _often_equal,
+    r"(nan_to_num|is(nan|finite|(pos|neg)?inf)):self": lambda *_: _partly(
+        math.nan, math.inf, -math.inf
+    ),
+    r"nan(sum|mean):self": lambda *_: _partly(math.nan),
     r"acosh:self": _uniform(1.5, 3),
     r"(acos|asin|atanh|erfinv):self|tanh_backward:output": _uniform(-0.9, 0.9, "(-1, 1)"),
     r"(logit.*|binary_cross_entropy(_backward)?):self|sigmoid_backward:output": _uniform(
@@ -216,6 +266,11 @@ _OF_INTEGERS: dict[str, Rule] = {
     r"(scatter|index_copy):index": _distinct,
     r"(eq|ne|lt|le|gt|ge):self": _near_other,
     r"(all|any):self": _either_way,
+    r"logical_.*:(self|other)": lambda *_: _between(0, 2),
+    r"(abs|neg|sign|relu|clamp(_min|_max)?|clip|remainder|fmod|div|floor_divide|a?(max|min)|sum"
+    r"|cumsum|clone|contiguous|to|_to_copy|bitwise_(not|.*_shift)|__i?[lr]shift__):self"
+    r"|(add|r?sub|mul|maximum|minimum|where|(bitwise_|__i?)(and|x?or)_*):(self|other)"
+    r"|copy:src|(cat|stack):tensors": _any_size,
     r"take:index": lambda call, _: _between(0, call.values["self"].size),
     r"(nll_loss.*|cross_entropy_loss|multi_margin_loss.*):target": _classes,
     r"one_hot:self": lambda call, _: _between(0, max(call.values["num_classes"], 2)),
