@@ -142,6 +142,23 @@ def test_arguments_are_those_from_before_the_call_and_outlive_a_crash():
     assert sorted(each.name for each in Path().iterdir()) == ["app.py", "extracted", "results"]
 
 
+def test_an_output_beside_its_input_in_one_buffer_is_spoilt_and_one_on_it_is_not():
+    program = (
+        "import torch; a = torch.arange(64).view(2, 32)\n"
+        "for _ in range(2): torch.cumsum(a[0], 0, out=a[1]), torch.abs(a[0], out=a[0])"
+    )
+    problems, _, _ = extracted(*ops("cumsum", "abs"), "--", sys.executable, "-c", program)
+    given, out = inputs_of(problems["aten::cumsum"])
+    assert torch.equal(given, torch.arange(32)) and (out != given.cumsum(0)).all()
+    assert torch.equal(inputs_of(problems["aten::abs"])[0], given)
+
+
+def test_a_folder_that_pythonpath_cannot_name_is_refused_before_the_program_runs():
+    Path("12:30").mkdir()
+    done = cli("extract", "--op", "gate", "-o", "12:30", "--", "touch", "ran")
+    assert done.returncode == 2 and "no ':'" in done.stderr and not Path("ran").exists()
+
+
 def test_custom_operators_are_captured_under_torch_compile(monkeypatch):
     write("shop_ops.py", LIBRARY)
     monkeypatch.setenv("PYTHONPATH", str(Path(write("site/sitecustomize.py", "OWN = 7")).parent))

@@ -11,9 +11,7 @@ from kernscope.collect.capture import running
 from kernscope.formats import problem_files
 from kernscope.judge import rebuilding
 from kernscope.model.errors import UsageError
-from kernscope.model.extraction import (
-    ExtractResult,
-)
+from kernscope.model.extraction import ExtractResult
 from kernscope.model.sketch import Launched, Unbuildable
 from kernscope.process import children, programs, secrecy
 
@@ -31,6 +29,11 @@ def from_program(program: CommandLike, order: Order) -> ExtractResult:
     existing = next(
         each for each in (order.parent, *order.parent.absolute().parents) if each.is_dir()
     )
+    if os.pathsep in str(existing.absolute()):
+        raise UsageError(
+            f"PYTHONPATH cannot hold a hook in {existing.absolute()}; "
+            f"give -o a folder with no '{os.pathsep}' in its path"
+        )
     with tempfile.TemporaryDirectory(
         prefix=".kernscope-", dir=existing, ignore_cleanup_errors=True
     ) as scratch:

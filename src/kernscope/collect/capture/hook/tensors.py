@@ -68,9 +68,8 @@ class Storages:
         for views in sharing.values():
             raw = torch.empty(0, dtype=torch.uint8, device=views[0].device)
             raw.set_(views[0].untyped_storage())
-            first = min(view.storage_offset() * view.element_size() for view in views)
-            start, end = first // _ALIGNMENT * _ALIGNMENT, max(map(_end, views))
-            self._starts.append(0 if whole else int(start))
+            start, end = min(map(_start, views)) // _ALIGNMENT * _ALIGNMENT, max(map(_end, views))
+            self._starts.append(0 if whole else start)
             self._bytes.append(raw if whole else raw[start:end])
         self._views = list(sharing.values())
         self._widths = [max(view.element_size() for view in views) for views in sharing.values()]
@@ -79,9 +78,10 @@ class Storages:
         return self._numbers.get(_key(tensor)) if tensor.numel() else None
 
     def operand(self, tensor: Tensor, stale: str | None = None) -> dict[str, Any]:
-        """An output that shares its storage with another argument is never called stale."""
+        """An output that overlaps another argument is never called stale."""
         number = self.number_of(tensor)
-        alone = number is not None and len(self._views[number]) == 1
+        views = self._views[number] if stale and number is not None else []
+        alone = sum(_start(v) < _end(tensor) and _start(tensor) < _end(v) for v in views) == 1
         skipped = 0 if number is None else self._starts[number] // tensor.element_size()
         return {
             "dtype": str(tensor.dtype).removeprefix("torch."),
@@ -128,6 +128,10 @@ def _chunks(raw: Tensor) -> Iterator[bytes]:
 
 def _key(tensor: Tensor) -> object:
     return tensor.device, tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
+
+
+def _start(tensor: Tensor) -> int:
+    return int(tensor.storage_offset()) * tensor.element_size()
 
 
 def _end(tensor: Tensor) -> int:
