@@ -80,6 +80,40 @@ def test_a_baseline_unlike_the_traces_lowers_the_bound(compared, original, befor
 def test_another_device_is_named_first(compared, original, device):
     found = projected(compared, original, device=structs.replace(H100, **device))
     assert f"is from {H100.name}, and this ran on {device['name']}" in found.caveats[0]
+    assert found.saved_low_us == 0 and "may save nothing" in found.summary[0]
+
+
+@pytest.mark.parametrize(
+    ("before", "saved", "said"),
+    [(80, 500, "speed-up here"), (150, 250, "time here"), (300, 0, "would save nothing of")],
+)
+def test_beating_a_slow_stand_in_is_no_gain(compared, original, before, saved, said):
+    record = extracted_folder.read(original)
+    record = structs.replace(record, problem=structs.replace(record.problem, stand_in="aten::x"))
+    found = projected(compared, original, before, record=record)
+    assert found.saved_low_us <= found.saved_us == saved <= found.saved_high_us
+    assert said in " ".join(found.summary[:2])
+
+
+def test_a_sum_over_ranks_says_so(compared):
+    Path("ranks").mkdir()
+    for rank in range(2):
+        gpu_trace(f"ranks/{rank}.json", [(operator("aten::tanh", ("float", [8])), "tanh", 100)])
+    (problem,) = kernscope.extract("ranks").problems
+    assert (problem.calls, problem.total_us) == (2, 200) and "2 ranks" in problem.notes[0]
+    found = projected(compared, Path(problem.folder))
+    assert "summed over 2 ranks" in found.summary[0] and "its own part" in found.caveats[0]
+
+
+@pytest.mark.parametrize(
+    "change", [{"calls": 0}, {"total_us": -3}, {"total_us": 4001}, {"total_us": None}]
+)
+def test_impossible_figures_are_refused(folder, change):
+    record = json.loads((folder / "extracted.json").read_text())
+    record["problem"] |= change
+    (folder / "extracted.json").write_text(json.dumps(record))
+    with pytest.raises(kernscope.UsageError, match="impossible"):
+        kernscope.compare(folder)
 
 
 def test_a_stand_in_is_named(compared, original):
@@ -89,7 +123,9 @@ def test_a_stand_in_is_named(compared, original):
 
 
 def test_a_live_run_has_no_share(compared, original):
-    record = structs.replace(extracted_folder.read(original), trace=None)
+    record = extracted_folder.read(original)
+    untimed = structs.replace(record.problem, total_us=None)
+    record = structs.replace(record, problem=untimed, trace=None)
     found = projected(compared, original, before=30, record=record)
     assert (found.saved_us, found.trace_us, found.share) == (150, None, None)
 

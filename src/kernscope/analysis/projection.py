@@ -4,29 +4,33 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from kernscope.formats.extracted_folder import Record
 from kernscope.model.device import Device
-from kernscope.model.extraction import ExtractedProblem, Traced
 from kernscope.model.results import Comparison
 
 
 class Gain(NamedTuple):
-    """`saved_us` is the estimate and its bounds. The last two are a call's times here."""
+    """`saved_us` is the estimate and its bounds. The next two are a call's times here.
+
+    It is `capped` where the speed-up is over a stand-in that is slower than the traced operator.
+    """
 
     kernel: int
     operator_us: float
     saved_us: tuple[float, float, float]
     baseline_us: float
     candidate_us: float
+    capped: bool
 
 
 def project(
     comparison: Comparison,
     excluded: Collection[int],
-    problem: ExtractedProblem,
-    trace: Traced | None,
+    record: Record,
     device: Device,
 ) -> Gain | None:
     """For the winner, or where faster kernels tie, for the first of them."""
+    problem, elsewhere = record.problem, is_same_device(record, device) is False
     baseline = comparison.kernels[comparison.baseline].timing
     for index in sorted(comparison.ranking, key=lambda each: each != comparison.winner):
         kernel = comparison.kernels[index]
@@ -37,24 +41,27 @@ def project(
             continue
         by_wall = comparison.ranked_by == "end_to_end"
         before, after = (t.end_to_end_us if by_wall else t.time_us for t in (baseline, timing))
-        total = problem.total_us if trace and problem.total_us else before * problem.calls
+        here = before * problem.calls
+        total = here if problem.total_us is None else problem.total_us
+        capped = bool(problem.stand_in) and not elsewhere and here > total
         estimate, low, high = (
-            total - total / each for each in (gain.estimate, gain.low, gain.high)
+            max(total - (here if capped else total) / each, 0)
+            for each in (gain.estimate, gain.low, gain.high)
         )
-        if trace and is_same_device(trace, device) is not False:
-            # The baseline's two times differ. The candidate may take just as long there as here,
-            # or save just as much there as here.
-            slowest = problem.calls * before / gain.low
-            low = max(min(low, total - slowest, problem.calls * before - slowest), 0)
-        return Gain(index, total, (estimate, low, high), before, after)
+        # The baseline's two times differ. The candidate may take just as long there as here, or
+        # save just as much there as here. Of another device nothing is known.
+        slowest = here / gain.low
+        low = 0 if elsewhere else max(min(low, total - slowest, here - slowest), 0)
+        return Gain(index, total, (estimate, low, high), before, after, capped)
     return None
 
 
-def is_same_device(trace: Traced, device: Device) -> bool | None:
-    """None if the trace does not tell. It never names a CPU, and AMD's names can be generic."""
-    if (trace.clock == "host") != (device.kind == "cpu"):
+def is_same_device(record: Record, device: Device) -> bool | None:
+    """None if that cannot be told. A trace never names a CPU, and AMD's names can be generic."""
+    if record.accelerated == (device.kind == "cpu"):
         return False
-    if trace.clock == "host":
+    trace = record.trace
+    if not trace or trace.clock == "host":
         return None
     if trace.architecture == "ascend":
         return None if device.kind == "npu" else False

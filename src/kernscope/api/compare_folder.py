@@ -99,11 +99,8 @@ class Extracted(NamedTuple):
     def projection(self, comparison: Comparison, run: RunInfo, inputs: object) -> Projection | None:
         if self._obstacle(inputs, run.settings) or run.interrupted:
             return None
-        record = self.record
-        figures = projection.project(
-            comparison, self.copies, record.problem, record.trace, run.device
-        )
-        return figures and extraction.projection_of(figures, record, comparison, run)
+        figures = projection.project(comparison, self.copies, self.record, run.device)
+        return figures and extraction.projection_of(figures, self.record, comparison, run)
 
     def _obstacle(self, inputs: object, settings: Settings) -> str | None:
         reasons = {

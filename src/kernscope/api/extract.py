@@ -11,11 +11,7 @@ from kernscope.api.extract_trace import from_trace
 from kernscope.api.options import CommandLike
 from kernscope.formats import extracted_folder
 from kernscope.model.errors import UsageError
-from kernscope.model.extraction import (
-    EXTRACT_DIR,
-    EXTRACT_TOP,
-    ExtractResult,
-)
+from kernscope.model.extraction import EXTRACT_DIR, EXTRACT_TOP, ExtractResult
 from kernscope.process import children, files
 
 

@@ -15,9 +15,7 @@ from kernscope.formats.traces.discovery import discover
 from kernscope.formats.traces.reading import Reading
 from kernscope.judge import rebuilding
 from kernscope.model.errors import UsageError
-from kernscope.model.extraction import (
-    ExtractResult,
-)
+from kernscope.model.extraction import ExtractResult
 from kernscope.model.sketch import LIVE, Recorded, Sketch, Unbuildable
 
 _log = logging.getLogger(__name__)
@@ -61,6 +59,8 @@ def from_trace(path: PathLike, shapes_from: PathLike | None, order: Order) -> Ex
             writer.skip(target.name, target.calls, total, outcome)
             continue
         _annotate(outcome, target, ranked)
+        if traced.ranks > 1:
+            outcome.notes.append(f"its calls and time are sums over {traced.ranks:,} ranks")
         if order.names and (more := groups.count(groups[index]) - order.most) > 0:
             outcome.notes.append(f"it ran with {more:,} more sets of arguments; --top takes more")
         share = total / traced.total_us if traced.total_us else None

@@ -35,6 +35,12 @@ class Record(Struct, frozen=True, kw_only=True):
     accelerated: bool
     fingerprints: dict[str, str]
 
+    def __post_init__(self) -> None:
+        time, trace = self.problem.total_us, self.trace
+        fits = time is None if trace is None else time is not None and 0 <= time <= trace.total_us
+        if self.problem.calls < 1 or not fits:
+            raise ValueError("its calls or times are impossible")
+
 
 class _Version(Struct):
     schema_version: int
@@ -51,7 +57,8 @@ def read(folder: Path) -> Record | None:
             raise UsageError(f"{path} has schema_version {version}; upgrade kernscope to read it")
         return msgspec.json.decode(content, type=Record)
     except (OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise UsageError(f"{path} cannot be read ({error}); remove it, or extract again") from None
+        remedy = "extract again, and copy your candidates into the new folder"
+        raise UsageError(f"{path} cannot be read ({error}); {remedy}") from None
 
 
 def texts(sketch: Sketch) -> dict[str, bytes]:

@@ -120,29 +120,32 @@ def projection_of(gain: Gain, record: Record, comparison: Comparison, run: RunIn
     problem, trace = record.problem, record.trace
     saved, low, high = gain.saved_us
     calls = f"{problem.calls:,} call{'s' * (problem.calls != 1)} of {problem.operator}"
-    lead = (
-        f"Projection, not a measurement: {comparison.kernels[gain.kernel].id} would save "
-        f"{duration(saved)}"
-    )
+    same = is_same_device(record, run.device)
+    lead = f"Projection, not a measurement: {comparison.kernels[gain.kernel].id} "
+    if saved and not low:
+        lead += "may save nothing. If its speed-up carries over"
+        lead += " to the other device, it " if same is False else ", it "
+    lead += f"would save {duration(saved) if saved else 'nothing'}"
     lead += f" ({duration(low)} to {duration(high)})" * (duration(low) != duration(high))
     share = saved / trace.total_us if trace and trace.total_us else None
     if trace and share is not None:
         where = "on the device" if trace.clock == "device" else "on the CPU"
+        where += f", summed over {trace.ranks:,} ranks" * (trace.ranks > 1)
+        whole = f"the trace's {duration(trace.total_us)} of operators {where}"
+        basis = "its time here, set against" if gain.capped else "its speed-up here, applied to"
         summary = [
-            f"{lead}, which is {percent(share)} of the trace's {duration(trace.total_us)} of "
-            f"operators {where}.",
-            f"That is its speed-up here, applied to the {calls} that took "
-            f"{duration(gain.operator_us)} there.",
+            f"{lead}, which is {percent(share)} of {whole}." if saved else f"{lead} of {whole}.",
+            f"That is {basis} the {calls} that took {duration(gain.operator_us)} there.",
             "To confirm it, put it into the model, record a new trace, and run "
             f"`kernscope diff {shlex.quote(record.source)} NEW`.",
         ]
     else:
         summary = [
-            f"{lead} over the {calls} that had these arguments.",
+            f"{lead} over the {calls} that had these arguments, in all processes.",
             "The program was not timed, so that is from the times here, and no share of its time "
             "is known. To confirm it, `kernscope diff` a trace from before and one from after.",
         ]
-    caveats = _caveats(gain, record, comparison, run)
+    caveats = _caveats(gain, record, comparison, run, same)
     return Projection(
         kernel=gain.kernel,
         operator=problem.operator,
@@ -159,7 +162,9 @@ def projection_of(gain: Gain, record: Record, comparison: Comparison, run: RunIn
     )
 
 
-def _caveats(gain: Gain, record: Record, comparison: Comparison, run: RunInfo) -> list[str]:
+def _caveats(
+    gain: Gain, record: Record, comparison: Comparison, run: RunInfo, same: bool | None
+) -> list[str]:
     problem, trace, said = record.problem, record.trace, []
     if problem.stand_in:
         said.append(
@@ -171,10 +176,9 @@ def _caveats(gain: Gain, record: Record, comparison: Comparison, run: RunInfo) -
     if comparison.ranked_by == "end_to_end":
         said.append("The speed-up is by end-to-end time, as only some kernels used the device.")
     if not trace:
-        elsewhere = record.accelerated != (run.device.kind != "cpu")
         other = f"The program ran on another kind of device than this one, {run.device.name}."
-        return [other] * elsewhere + said
-    same, there = is_same_device(trace, run.device), gain.operator_us / problem.calls
+        return [other] * (same is False) + said
+    there = gain.operator_us / problem.calls
     if same is False:
         said.insert(
             0,
@@ -195,13 +199,15 @@ def _caveats(gain: Gain, record: Record, comparison: Comparison, run: RunInfo) -
             f"A call of the baseline takes {duration(gain.baseline_us)} here, and took "
             f"{duration(there)} in the trace."
             + f"{doubt} The lower bound allows for that."
-            * (same is not False)
+            * (same is not False and not gain.capped)
         )
     if same is not False and gain.candidate_us >= there:
         said.append(
             f"At {duration(gain.candidate_us)}, the candidate is no faster here than the operator "
             "was in the trace, so there may be no gain at all."
         )
+    if trace.ranks > 1:
+        said.append("Ranks run side by side, so each saves only its own part of that.")
     if (trace.idle_share or 0) > _MOSTLY_IDLE:
         said.append(
             f"The device was idle for {percent(trace.idle_share)} of the trace, so the saving may "
