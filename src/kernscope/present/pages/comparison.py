@@ -246,4 +246,5 @@ def _tiles(result: CompareResult) -> Iterator[Tile]:
         yield Tile("Speed-up", estimate, "95 % interval: " * ("–" in bounds) + bounds.strip("()"))
     if gain := result.projection:
         whole = f"{text.percent(gain.share)} of the trace; " * (gain.share is not None)
-        yield Tile("Projected saving", text.duration(gain.saved_us), f"{whole}not measured")
+        remark = f"{whole}not measured" if gain.saved_low_us else "not measured; may be nothing"
+        yield Tile("Projected saving", text.duration(gain.saved_us), remark)
