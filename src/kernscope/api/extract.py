@@ -11,7 +11,8 @@ from kernscope.api.extract_trace import from_trace
 from kernscope.api.options import CommandLike
 from kernscope.formats import extracted_folder
 from kernscope.model.errors import UsageError
-from kernscope.model.extraction import EXTRACT_DIR, EXTRACT_TOP, ExtractResult
+from kernscope.model.extraction import ExtractResult
+from kernscope.model.settings import EXTRACT_DIR, EXTRACT_TOP
 from kernscope.process import children, files
 
 

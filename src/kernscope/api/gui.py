@@ -78,7 +78,7 @@ class Runs:
         return self._said[run]
 
 
-class _Server(socketserver.ThreadingTCPServer):
+class Server(socketserver.ThreadingTCPServer):
     """Its threads only talk. Pages are made by the caller's, which can fork and be interrupted."""
 
     allow_reuse_address = daemon_threads = True
@@ -87,14 +87,29 @@ class _Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.asked: queue.SimpleQueue[tuple[str, Future[Answer]]] = queue.SimpleQueue()
         super().__init__((host, port), _Handler)
-        self.is_local = _is_loopback(str(self.server_address[0]))
+        host, port = str(self.server_address[0]), self.server_address[1]
+        self.is_local = _is_loopback(host)
+        self.url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+
+    def answer_for_ever(self, site: Site) -> None:
+        threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
+        try:
+            while True:
+                route, answer = self.asked.get()
+                try:
+                    answer.set_result(site(route))
+                except Exception as error:  # one page's fault must not end the others
+                    said = f"kernscope: internal error: {error!r}"
+                    answer.set_result((HTTPStatus.INTERNAL_SERVER_ERROR, said))
+        finally:
+            self.shutdown()
 
     def handle_error(self, request: object, client_address: object) -> None:
         """A browser may hang up at any time."""
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+    server: Server
     timeout = _IDLE_SECONDS
     server_version, sys_version = "kernscope", ""
 
@@ -134,33 +149,13 @@ class _Handler(BaseHTTPRequestHandler):
         return answer.result()
 
 
-class Served:
-    def __init__(self, server: _Server) -> None:
-        self._server, self.is_local = server, server.is_local
-        host, port = str(server.server_address[0]), server.server_address[1]
-        self.url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
-
-    def answer_for_ever(self, site: Site) -> None:
-        threading.Thread(target=self._server.serve_forever, args=[0.1], daemon=True).start()
-        try:
-            while True:
-                route, answer = self._server.asked.get()
-                try:
-                    answer.set_result(site(route))
-                except Exception as error:  # one page's fault must not end the others
-                    said = f"kernscope: internal error: {error!r}"
-                    answer.set_result((HTTPStatus.INTERNAL_SERVER_ERROR, said))
-        finally:
-            self._server.shutdown()
-
-
 @contextlib.contextmanager
-def listening(host: str, port: int) -> Iterator[Served]:
+def listening(host: str, port: int) -> Iterator[Server]:
     """Port 0 is any free one."""
     if not 0 <= port < 2**16:
         raise UsageError(f"--gui: {port} is no port; give one up to 65535, or 0 for any free one")
     try:
-        server = _Server(host, port)
+        server = Server(host, port)
     except (socket.gaierror, TypeError, UnicodeError):
         raise UsageError(f"--host: '{host}' is no address; give one such as 0.0.0.0") from None
     except OSError as error:
@@ -169,7 +164,7 @@ def listening(host: str, port: int) -> Iterator[Served]:
             "give --gui another port, or 0 for any free one"
         ) from None
     with server:
-        yield Served(server)
+        yield server
 
 
 def _is_loopback(name: str) -> bool:

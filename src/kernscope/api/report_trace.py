@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from kernscope.analysis.pictures import Pictures
 from kernscope.analysis.traces import donors, steps
 from kernscope.analysis.traces.graphs import Lender
 from kernscope.analysis.traces.launches import launches_of
@@ -28,6 +28,9 @@ from kernscope.model.work import STAGES, Peaks
 from kernscope.present.trace_summary import summary_of
 from kernscope.process import files
 
+if TYPE_CHECKING:
+    from kernscope.analysis.pictures import Pictures
+
 SHAPES_ALONE = structs.replace(EVERYTHING, host=EVERYTHING.host - {Kind.FRAME})
 _STAGE_FILE = re.compile(rf"(?:{'|'.join(STAGES)})(?:/[^/]+|\w*_kernel_roofline_simple)\.csv")
 
@@ -44,7 +47,7 @@ def report(
     form: str,
     perfetto: Path | None,
     sizes: dict[str, int | None],
-    pictures: Pictures | None = None,
+    pictures: "Pictures | None" = None,
 ) -> TraceReport:
     if folder:
         files.check_writable(folder / f"kernels.{form}", "-o")

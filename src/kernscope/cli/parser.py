@@ -11,8 +11,7 @@ from rich_argparse import RawDescriptionRichHelpFormatter
 
 from kernscope.cli import benchmark_flags, profile_flags, program_flags, trace_flags
 from kernscope.model.errors import UsageError, nearest
-from kernscope.model.extraction import EXTRACT_DIR, EXTRACT_TOP
-from kernscope.model.settings import OP_SEED, OUTPUT_DIR, Settings
+from kernscope.model.settings import EXTRACT_DIR, EXTRACT_TOP, OP_SEED, OUTPUT_DIR, Settings
 from kernscope.model.version import VERSION
 
 _DEFAULTS = Settings()
@@ -269,7 +268,8 @@ def _diff(parser: argparse.ArgumentParser) -> None:
 
 def _extract(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (TRACE | --op NAME -- PROGRAM ...)"
-    add = parser.add_argument_group("what to extract").add_argument
+    group = parser.add_argument_group("what to extract")
+    add = group.add_argument
     add("trace", nargs="?", metavar="TRACE", help="a trace with shapes, or a folder of ranks")
     add(
         "--op",
@@ -290,11 +290,7 @@ def _extract(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE",
         help="a module, FILE.py or FILE.so that registers custom operators; may be repeated",
     )
-    add(
-        "--shapes-from",
-        metavar="PATH",
-        help="eager or capture traces that give graphs their shapes",
-    )
+    trace_flags.shapes_flag(group)
     parser.add_argument_group("output").add_argument(
         "-o", "--output-dir", metavar="DIR", help=f"where the folders go (default ./{EXTRACT_DIR})"
     )

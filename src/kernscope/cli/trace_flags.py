@@ -23,7 +23,7 @@ def report(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="the same; give it twice to compare two",
     )
-    _shapes_flag(parser.add_argument_group("graph replays"))
+    shapes_flag(parser.add_argument_group("graph replays"))
     profile_flags.report(parser)
     add("--rank", type=int, metavar="N", help="only this rank (default: the sum over all)")
     add(
@@ -50,7 +50,7 @@ def diff(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("before", metavar="A", help="a trace, a workload, or a command's result")
     add("after", metavar="B", help="a later one of the same kind")
-    _shapes_flag(group)
+    shapes_flag(group)
     add("--allow-different", action="store_true", help="compare across devices or methods")
     group = parser.add_argument_group("output")
     _page_flags(group)
@@ -75,7 +75,7 @@ def peaks_flag(add: Callable[..., object]) -> None:
     add("--peaks", metavar="DEVICE|FILE", help="the roofline's rates (default: the trace's device)")
 
 
-def _shapes_flag(group: argparse._ArgumentGroup) -> None:
+def shapes_flag(group: argparse._ArgumentGroup) -> None:
     group.add_argument(
         "--shapes-from",
         metavar="PATH",

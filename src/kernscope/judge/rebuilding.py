@@ -1,8 +1,6 @@
 """Having calls rebuilt as problems, in a child that has torch. One that crashes it is left out."""
 
-import importlib.util
 import logging
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -43,11 +41,7 @@ class Reply(Struct):
 
 
 def require_torch() -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise MachineError(
-            f"rebuilding operators needs torch, which {sys.executable} lacks; "
-            "install kernscope's torch extra, or run: pip install 'torch>=2.6'"
-        )
+    nursery.require_torch("rebuilding operators")
 
 
 def check(imports: Sequence[str], required: Sequence[str]) -> None:

@@ -4,9 +4,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-EXTRACT_DIR = "extracted"
-EXTRACT_TOP = 3
-
 
 class ExtractedProblem(Struct, frozen=True, kw_only=True):
     """The calls of one operator or Triton kernel that had the very same arguments.

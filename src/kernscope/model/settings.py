@@ -13,6 +13,7 @@ from kernscope.model.errors import UsageError, suggest
 Cache = Literal["cold", "warm"]
 
 OUTPUT_DIR = "results"
+EXTRACT_DIR, EXTRACT_TOP = "extracted", 3
 TOP_K = 20
 GUI_HOST, GUI_PORT = "127.0.0.1", 8050
 GAP_CATEGORIES = ("kernel", "gpu")

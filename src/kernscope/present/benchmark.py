@@ -26,6 +26,11 @@ LATENCIES = {
     "itl": "ITL, between chunks",
     "e2el": "E2EL, to the last token",
 }
+# The latencies that throughput is drawn against.
+CURVES = {
+    "tpot": "Time for each later token, TPOT (ms)",
+    "ttft": "Time to the first token, TTFT (ms)",
+}
 _PHASES = {
     "load": "The server",
     "profile": "The server to profile",
@@ -90,6 +95,10 @@ def headline(result: BenchmarkResult) -> LoadPoint | None:
     return next((p for p in result.points if p.concurrency == result.concurrency), None)
 
 
+def sound_points(result: BenchmarkResult) -> list[LoadPoint]:
+    return sorted((p for p in result.points if p.is_sound), key=lambda point: point.concurrency)
+
+
 def title_of(result: BenchmarkResult) -> str:
     name = "The server" if result.framework == "custom" else result.framework
     version = f" {result.versions['server']}" if "server" in result.versions else ""
@@ -108,7 +117,7 @@ def _spread(value: float | None, intervals: Intervals, name: str) -> str:
     return f" ±{percent(max(abs(end / value - 1) for end in intervals[name]))}".replace(" %", "%")
 
 
-def _ms(value: float | None) -> str:
+def milliseconds(value: float | None) -> str:
     return duration(None if value is None else value * 1e3)
 
 
@@ -138,7 +147,7 @@ def latency_table(latency: Latency) -> Table:
         [
             title,
             *(
-                _ms(getattr(figures, name))
+                milliseconds(getattr(figures, name))
                 + _spread(getattr(figures, name), figures.intervals, name)
                 for name in ("mean_ms", "median_ms", "p99_ms", "std_ms")
             ),
@@ -179,10 +188,10 @@ def sweep_table(result: BenchmarkResult) -> Table:
             label,
             number(rate(rates.output_throughput) + spread, rates.output_throughput),
             "-" if rates.request_goodput is None else rate(rates.request_goodput),
-            _ms(latency.ttft.median_ms),
-            _ms(latency.ttft.p99_ms),
-            _ms(latency.tpot.median_ms),
-            _ms(latency.e2el.median_ms),
+            milliseconds(latency.ttft.median_ms),
+            milliseconds(latency.ttft.p99_ms),
+            milliseconds(latency.tpot.median_ms),
+            milliseconds(latency.e2el.median_ms),
             failed,
         ]
 
@@ -199,7 +208,12 @@ def _trace(console: Console, result: BenchmarkResult) -> None:
     show(console, result.trace_summary)
     stages = result.tracelens_analysis.stage_results.values() if result.tracelens_analysis else ()
     rows = (
-        [stage.stage, count(stage.steps), _ms(stage.time_ms), _ms(stage.time_ms / stage.steps)]
+        [
+            stage.stage,
+            count(stage.steps),
+            milliseconds(stage.time_ms),
+            milliseconds(stage.time_ms / stage.steps),
+        ]
         for stage in stages
     )
     if stages:
@@ -211,7 +225,7 @@ def _trace(console: Console, result: BenchmarkResult) -> None:
 def kernel_table(result: BenchmarkResult) -> Table:
     top = result.kernel_summary[:_KERNELS]
     rows = (
-        [name, count(kernel.calls), _ms(kernel.time_ms), percent(kernel.percent / 100)]
+        [name, count(kernel.calls), milliseconds(kernel.time_ms), percent(kernel.percent / 100)]
         for name, kernel in zip(told_apart(kernel.name for kernel in top), top, strict=True)
     )
     noun = "Operator" if result.trace_clock == "host" else "Kernel"

@@ -40,6 +40,15 @@ def what_ran(result: Comparison) -> Iterator[tuple[str, str]]:
         yield kernel.id, ran
 
 
+def in_order(result: Comparison) -> list[int]:
+    """The ranked kernels' indices, and then the others'."""
+    return [*result.ranking, *(i for i in range(len(result.kernels)) if i not in result.ranking)]
+
+
+def uses_device(result: Comparison) -> bool:
+    return any(k.timing and k.timing.clock == "device" for k in result.kernels)
+
+
 def gate(result: CompareResult) -> Iterator[str]:
     for index, reason in result.regressions.items():
         yield f"Gate failed for {result.kernels[index].id}: {reason}."
@@ -59,8 +68,7 @@ def on_clocks(result: Comparison) -> Iterator[str]:
             and kernel.outcome != "slower"
         ):
             yield f"End to end, {kernel.id} is slower than the baseline: {text.speedup(whole)}."
-    on_device = any(k.timing and k.timing.clock == "device" for k in result.kernels)
-    if on_device and result.ranked_by == "end_to_end":
+    if uses_device(result) and result.ranked_by == "end_to_end":
         yield "The speed-ups and the ranking are by end-to-end time."
 
 

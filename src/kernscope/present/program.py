@@ -24,8 +24,7 @@ def show_program(console: Console, report: ProgramReport, top: int) -> None:
     if report.device:
         from kernscope.present.trace_report import show_work
 
-        shaped = any(row.input_dims for row in report.device.operators)
-        show_work(console, report.device, top, with_operators=shaped)
+        show_work(console, report.device, top, with_operators=has_shapes(report))
     show(console, tracks.parts_of(report.tracks))
     show_files(console, report.files)
 
@@ -33,6 +32,10 @@ def show_program(console: Console, report: ProgramReport, top: int) -> None:
 def has_calls(report: ProgramReport) -> bool:
     """Whether there are any that the tables of MPI do not show."""
     return any(row.kind not in ("program", "mpi") for row in report.functions)
+
+
+def has_shapes(report: ProgramReport) -> bool:
+    return bool(report.device and any(row.input_dims for row in report.device.operators))
 
 
 def function_parts(report: ProgramReport, top: int) -> Iterator[Part]:

@@ -113,9 +113,9 @@ def show_op(out: Console, result: OpResult) -> None:
 
 def _comparison(out: Console, result: Comparison, run: RunInfo) -> None:
     kernels = result.kernels
-    order = [*result.ranking, *(i for i in range(len(kernels)) if i not in result.ranking)]
+    order = evidence.in_order(result)
     timed = [kernel.timing for kernel in kernels if kernel.timing]
-    on_device = any(timing.clock == "device" for timing in timed)
+    on_device = evidence.uses_device(result)
     rows = []
     for index in order:
         kernel, timing = kernels[index], kernels[index].timing

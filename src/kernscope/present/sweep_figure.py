@@ -3,26 +3,22 @@
 from matplotlib.figure import Figure
 
 from kernscope.model.benchmark import BenchmarkResult
-from kernscope.present.benchmark import load_words
+from kernscope.present.benchmark import CURVES, load_words, sound_points
 from kernscope.present.plotting import encoded, house_style
 
-_PANELS = {
-    "tpot": "Time for each later token, TPOT (ms)",
-    "ttft": "Time to the first token, TTFT (ms)",
-}
 _LINES = {"median": ("#0072B2", "o-"), "p99": ("#D55E00", "s--")}
 
 
 def png(result: BenchmarkResult) -> bytes | None:
     """Only the loads in which nothing failed are drawn."""
-    points = sorted((p for p in result.points if p.is_sound), key=lambda point: point.concurrency)
+    points = sound_points(result)
     if len(points) < 2:
         return None
     with house_style():
         figure = Figure(figsize=(10, 4.4), layout="constrained")
         figure.suptitle(f"{result.model}: {load_words(result.load)}")
-        for number, (name, title) in enumerate(_PANELS.items(), start=1):
-            axes = figure.add_subplot(1, len(_PANELS), number)
+        for number, (name, title) in enumerate(CURVES.items(), start=1):
+            axes = figure.add_subplot(1, len(CURVES), number)
             for statistic, (colour, form) in _LINES.items():
                 marks = [
                     (ms, point.throughput.output_throughput, point.concurrency)

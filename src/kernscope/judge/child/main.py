@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from kernscope.judge import messages
+from kernscope.judge import messages, nursery
 from kernscope.judge.child import forking
 from kernscope.judge.child.faults import failure
 from kernscope.judge.messages import HEADER, Message, Ready, Request, Start, Tick
-from kernscope.model.errors import MachineError
 from kernscope.process import children
 
 
@@ -63,11 +62,7 @@ def _requests(link: socket.socket) -> Iterator[Message]:
 def _start(
     start: Start, exchange: int, tick: Callable[[], None]
 ) -> tuple[Callable[[Message], Message], Ready]:
-    if importlib.util.find_spec("torch") is None:
-        raise MachineError(
-            f"judging Python kernels needs torch, which {sys.executable} lacks; "
-            "install kernscope's torch extra, or run: pip install 'torch>=2.6'"
-        )
+    nursery.require_torch("judging Python kernels")
     from kernscope.judge.child.referee import Referee
     from kernscope.judge.child.worker import Worker
 

@@ -40,7 +40,19 @@ _NO_ROOFLINE = "There is no roofline, as no kernel has both operations and bytes
 _SAID, _WORTH_SAYING, _HEADLINE_NAME = 3, 0.05, 56
 
 
+class _Shown:
+    """`names` and `diagnoses` are by a kernel's index, and `detailed` has places in `kernels`."""
+
+    def __init__(self, result: ProfileResult) -> None:
+        self.result, self.names = result, profile.names_of(result)
+        self.diagnoses = {each.index: each for each in result.diagnoses}
+        most = _VALUES // (sum(value.avg is not None for value in result.overall.values()) + 20)
+        costliest = {id(kernel) for kernel in profile.costliest(result.kernels, most)}
+        self.detailed = {at for at, kernel in enumerate(result.kernels) if id(kernel) in costliest}
+
+
 def of_profile(result: ProfileResult) -> Document:
+    shown = _Shown(result)
     about = {
         "Device": profile.device_of(result.gpu),
         "Command": result.command,
@@ -53,19 +65,25 @@ def of_profile(result: ProfileResult) -> Document:
         conclusion=list(_conclusion(result)),
         tiles=list(_tiles(result)),
         warnings=result.warnings,
-        sections=[*sections_of(result), Section("About", [facts(about)])],
-        digest=[_kernels(result, by_time=True)],
+        sections=[*_sections(shown, "Kernels"), Section("About", [facts(about)])],
+        digest=[_kernels(shown, by_time=True)],
     )
 
 
-def sections_of(result: ProfileResult, title: str = "Kernels") -> list[Section]:
-    plots = roofline.blocks_of(result)
+def sections_of(result: ProfileResult) -> list[Section]:
+    """For the page of a trace that has counters."""
+    return _sections(_Shown(result), "Counters")
+
+
+def _sections(shown: _Shown, title: str) -> list[Section]:
+    result = shown.result
+    plots = roofline.blocks_of(result, shown.names)
     numbered = {name: value for name, value in result.overall.items() if result.metrics[name].id}
     return sections(
         {
             "Roofline": plots,
-            title: [_kernels(result), "" if plots else _NO_ROOFLINE],
-            "Each kernel": _each(result),
+            title: [_kernels(shown), "" if plots else _NO_ROOFLINE],
+            "Each kernel": _each(shown),
             "All kernels together": _panels(result, numbered) if len(result.kernels) > 1 else (),
         }
     )
@@ -131,13 +149,12 @@ def _label(kernel: KernelProfile, names: Mapping[int, str]) -> str:
     return names[kernel.index] + which + f", process {kernel.process}" * bool(kernel.process)
 
 
-def _kernels(result: ProfileResult, by_time: bool = False) -> Table:
+def _kernels(shown: _Shown, by_time: bool = False) -> Table:
     """A diagnosis is of a whole kernel, and is not put beside one of its dispatches."""
-    names, diagnoses = profile.names_of(result), {d.index: d for d in result.diagnoses}
-    detailed = set(_detailed(result))
+    result, names, detailed = shown.result, shown.names, shown.detailed
 
     def row(place: int, kernel: KernelProfile) -> list[str]:
-        found = diagnoses.get(kernel.index) if kernel.dispatch is None else None
+        found = shown.diagnoses.get(kernel.index) if kernel.dispatch is None else None
         bound = found.bound if found else None
         reach = found.pct_of_roof if found else None
         flaws = ", ".join(f.flaw.replace("_", " ") for f in found.findings) if found else ""
@@ -162,22 +179,15 @@ def _kernels(result: ProfileResult, by_time: bool = False) -> Table:
     )
 
 
-def _detailed(result: ProfileResult) -> list[int]:
-    """Places in `kernels`."""
-    most = _VALUES // (sum(value.avg is not None for value in result.overall.values()) + 20)
-    shown = {id(kernel) for kernel in profile.costliest(result.kernels, most)}
-    return [place for place, kernel in enumerate(result.kernels) if id(kernel) in shown]
-
-
-def _each(result: ProfileResult) -> Iterator[Block]:
-    names, diagnoses = profile.names_of(result), {d.index: d for d in result.diagnoses}
+def _each(shown: _Shown) -> Iterator[Block]:
+    result = shown.result
     found = [
         Tab(
-            f"{kernel.index}  {_label(kernel, names)}",
-            filled(_kernel(result, kernel, diagnoses.get(kernel.index))),
+            f"{kernel.index}  {_label(kernel, shown.names)}",
+            filled(_kernel(result, kernel, shown.diagnoses.get(kernel.index))),
             place,
         )
-        for place in _detailed(result)
+        for place in sorted(shown.detailed)
         for kernel in [result.kernels[place]]
     ]
     if found:

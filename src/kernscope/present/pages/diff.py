@@ -6,6 +6,7 @@ from pathlib import Path
 from kernscope.model.diff import Change, DiffResult, ServingChange
 from kernscope.model.profile import Metric
 from kernscope.present import diff, profile_diff, serving_diff, text
+from kernscope.present.benchmark import CURVES
 from kernscope.present.cells import named, word
 from kernscope.present.pages.blocks import (
     ROWS,
@@ -27,7 +28,7 @@ from kernscope.present.pages.blocks import (
     tabs,
 )
 from kernscope.present.pages.counters import panels
-from kernscope.present.pages.serving import CURVES, THROUGHPUT
+from kernscope.present.pages.serving import THROUGHPUT
 from kernscope.present.sections import Table, cut, top_of
 
 _SIDES = {"A, before": "slate", "B, after": "blue"}

@@ -37,7 +37,7 @@ _COLOURS = {"faster": "green", "slower": "orange"}
 
 
 def table(result: Comparison, title: str = "", ranked: bool = True) -> Table:
-    on_device = any(k.timing and k.timing.clock == "device" for k in result.kernels)
+    on_device = evidence.uses_device(result)
 
     def row(index: int) -> list[str]:
         kernel, is_baseline = result.kernels[index], ranked and index == result.baseline
@@ -55,13 +55,13 @@ def table(result: Comparison, title: str = "", ranked: bool = True) -> Table:
         ]
 
     right = ["Device time", "End to end" if on_device else "Wall time", "Speed-up (95 %)"]
-    rows = map(row, _ordered(result))
+    rows = map(row, evidence.in_order(result))
     return Table(title, ["Kernel", "Verdict", "Outcome"], [*right, "End-to-end speed-up"], rows)
 
 
 def ranking(result: Comparison) -> Iterator[Block]:
     yield table(result)
-    kernels = [result.kernels[i] for i in _ordered(result) if i != result.baseline]
+    kernels = [result.kernels[i] for i in evidence.in_order(result) if i != result.baseline]
     by = ", by end-to-end time" * (result.ranked_by == "end_to_end")
     yield Intervals(
         f"Speed-up over {result.kernels[result.baseline].id}{by}, with its 95 % interval",
@@ -77,10 +77,6 @@ def gain(speedup: Speedup | None) -> str:
 def interval(label: str, speedup: Speedup, outcome: str | None) -> Interval:
     tone = word(outcome or "tie").tone
     return Interval(label, speedup.estimate, speedup.low, speedup.high, text.speedup(speedup), tone)
-
-
-def _ordered(result: Comparison) -> list[int]:
-    return [*result.ranking, *(i for i in range(len(result.kernels)) if i not in result.ranking)]
 
 
 def samples(kernels: Sequence[KernelResult], baseline: int | None = None) -> list[Block]:

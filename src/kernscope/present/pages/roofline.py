@@ -1,10 +1,10 @@
 """A profile's roofline, with a plot for each level of memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kernscope.model.profile import MemoryLevel, ProfileResult, RooflinePoint, Roofs
 from kernscope.present.pages.blocks import Block, Curve, Plot, Point, tabs
-from kernscope.present.profile import LEVELS, names_of, roof_name
+from kernscope.present.profile import LEVELS, roof_name
 from kernscope.present.profile_page import figure
 from kernscope.present.text import percent
 
@@ -12,8 +12,10 @@ _COLOURS = ("blue", "orange", "teal", "violet", "pink", "green")
 _LEVELS: tuple[MemoryLevel, ...] = ("hbm", "l2", "l1")
 
 
-def blocks_of(result: ProfileResult) -> list[Block]:
-    plots = tabs(((LEVELS[level], _plot(result, level)) for level in _LEVELS), "Bytes counted at")
+def blocks_of(result: ProfileResult, names: Mapping[int, str]) -> list[Block]:
+    plots = tabs(
+        ((LEVELS[level], _plot(result, names, level)) for level in _LEVELS), "Bytes counted at"
+    )
     if not plots:
         return []
     off = len({kernel.index for kernel in result.kernels}) - len(result.roofline)
@@ -26,11 +28,11 @@ def blocks_of(result: ProfileResult) -> list[Block]:
     ]
 
 
-def _plot(result: ProfileResult, level: MemoryLevel) -> Iterator[Block]:
+def _plot(result: ProfileResult, names: Mapping[int, str], level: MemoryLevel) -> Iterator[Block]:
     points = [p for p in result.roofline if p.gflops > 0 and p.intensity.get(level, 0) > 0]
     if not points:
         return
-    roofs, names = result.roofs or Roofs(), names_of(result)
+    roofs = result.roofs or Roofs()
     specs = list(dict.fromkeys(point.spec for point in result.roofline))
     colours = {spec: _COLOURS[place % len(_COLOURS)] for place, spec in enumerate(specs)}
     ceilings = {s: roof for s in specs if (roof := roofs.gflops.get(s)) and roof.value > 0}

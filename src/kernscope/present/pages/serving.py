@@ -8,7 +8,7 @@ from kernscope.model.benchmark import BenchmarkResult, LoadPoint
 from kernscope.model.requests import Request
 from kernscope.model.trace_report import TraceReport
 from kernscope.present import benchmark
-from kernscope.present.benchmark import LATENCIES, rate
+from kernscope.present.benchmark import CURVES, LATENCIES, milliseconds, rate
 from kernscope.present.pages import trace
 from kernscope.present.pages.blocks import (
     Block,
@@ -27,10 +27,6 @@ from kernscope.present.pages.blocks import (
 from kernscope.present.pages.distributions import Times, histograms
 from kernscope.present.text import duration
 
-CURVES = {
-    "tpot": "Time for each later token, TPOT (ms)",
-    "ttft": "Time to the first token, TTFT (ms)",
-}
 THROUGHPUT = "Output throughput (tokens/s)"
 
 
@@ -57,14 +53,15 @@ def of_benchmark(
         "Versions": ", ".join(f"{name} {version}" for name, version in result.versions.items()),
         "Run": result.timestamp,
     }
-    profiled = [Note(f"Profiled afterwards{where}", summary)]
+    profiled: list[Block] = [Note(f"Profiled afterwards{where}", summary)]
+    if not report:
+        profiled.append(benchmark.kernel_table(result))
     own = sections(
         {
             "Throughput against latency": [*_curves(result), *sweep],
             "Latency": _latencies(result, requests),
             "Errors": [Note(*_split(error), "bad") for error in result.errors],
-            "Profile": [*profiled, *[benchmark.kernel_table(result)] * (not report)]
-            * bool(summary),
+            "Profile": profiled if summary else (),
         }
     )
     return Document(
@@ -94,10 +91,6 @@ def _split(error: str) -> tuple[str, list[str]]:
     return first, log
 
 
-def _ms(value: float | None) -> str:
-    return duration(None if value is None else value * 1e3)
-
-
 def _tiles(best: LoadPoint) -> Iterator[Tile]:
     if best.throughput and best.latency:
         flying = f"at CONC {best.concurrency}"
@@ -105,12 +98,14 @@ def _tiles(best: LoadPoint) -> Iterator[Tile]:
         for name in ("ttft", "tpot", "e2el"):
             if (found := getattr(best.latency, name)).samples:
                 yield Tile(
-                    f"Median {name.upper()}", _ms(found.median_ms), f"p99 {_ms(found.p99_ms)}"
+                    f"Median {name.upper()}",
+                    milliseconds(found.median_ms),
+                    f"p99 {milliseconds(found.p99_ms)}",
                 )
 
 
 def _curves(result: BenchmarkResult) -> list[Block]:
-    points = sorted((p for p in result.points if p.is_sound), key=lambda point: point.concurrency)
+    points = benchmark.sound_points(result)
     if len(points) < 2:
         alone = "One load is one point; a list such as --concurrency 1,8,64 draws the curve."
         return [alone] * (len(result.points) == 1)
@@ -120,7 +115,8 @@ def _curves(result: BenchmarkResult) -> list[Block]:
             ms = getattr(getattr(point.latency, name, None), f"{statistic}_ms", None)
             if point.throughput and ms is not None:
                 tokens = point.throughput.output_throughput
-                tip = f"CONC {point.concurrency}\n{rate(tokens)} tokens/s\n{statistic} {_ms(ms)}"
+                tip = f"CONC {point.concurrency}\n{rate(tokens)} tokens/s"
+                tip += f"\n{statistic} {milliseconds(ms)}"
                 yield Point(ms, tokens, str(point.concurrency) * (statistic == "median"), tip)
 
     def plot(name: str, title: str) -> Plot:
@@ -147,7 +143,8 @@ def _latencies(
             if found.samples and point.concurrency in seconds:
                 marks = {"median": found.median_ms * 1e3, "p99": found.p99_ms * 1e3}
                 us = seconds[point.concurrency][name] * 1e6
-                words = f"median {_ms(found.median_ms)} · p99 {_ms(found.p99_ms)} · n = {len(us):,}"
+                times = " · ".join(f"{mark} {duration(at)}" for mark, at in marks.items())
+                words = f"{times} · n = {len(us):,}"
                 yield Times(f"CONC {point.concurrency}", us, marks, words, "blue")
 
     yield from (

@@ -10,7 +10,7 @@ from kernscope.analysis.traces.idle import summed
 from kernscope.formats.traces.needs import SHORTEST_FRAME_US
 from kernscope.model.gap_analysis import GapAnalysis
 from kernscope.model.program import ProgramReport
-from kernscope.model.trace_report import Breakdown, TraceReport, rank_count
+from kernscope.model.trace_report import Breakdown, TraceReport, TraceStage, rank_count
 from kernscope.present import gap_analysis, mpi, program, stacks, tracks
 from kernscope.present import trace_tables as tables
 from kernscope.present.cells import named
@@ -38,7 +38,7 @@ from kernscope.present.trace_summary import by_kind, has_operators
 
 _IN_SIGHT = 64
 _FLAME_PATHS, _STAGES, _STAGE_ROWS, _DIGEST_ROWS = 5000, 24, 100, 5
-BREAKDOWN = {
+_BREAKDOWN = {
     "compute": ("compute_us", "blue"),
     "exposed communication": ("exposed_communication_us", "orange"),
     "exposed copies": ("exposed_copy_us", "yellow"),
@@ -74,13 +74,12 @@ def sections_of(report: TraceReport, pictures: Pictures) -> list[Section]:
             "Flame graph": _python_flames(pictures),
         }
     )
-    return found + (counters.sections_of(report.counters, "Counters") if report.counters else [])
+    return found + (counters.sections_of(report.counters) if report.counters else [])
 
 
 def of_program(report: ProgramReport, pictures: Pictures) -> Document:
     device, sampled, said = report.device, report.stacks, report.summary
-    shaped = bool(device and any(row.input_dims for row in device.operators))
-    calls = list(program.function_parts(report, ROWS)) * program.has_calls(report)
+    calls = list(program.function_parts(report, ROWS)) if program.has_calls(report) else []
     hottest = list(stacks.parts_of(sampled)) if sampled else []
     ranks = list(mpi.parts_of(report.mpi, ROWS, ROWS)) if report.mpi else []
     tiles = [Tile("Ran for", duration(report.duration_us))] * bool(report.duration_us)
@@ -109,7 +108,7 @@ def of_program(report: ProgramReport, pictures: Pictures) -> Document:
                 "Flame graph": _program_flames(report, pictures),
                 "Functions": [*calls, *hottest],
                 "MPI": ranks,
-                **(_work(device, shaped) if device else {}),
+                **(_work(device, program.has_shapes(report)) if device else {}),
                 "Sensors": tracks.parts_of(report.tracks),
                 "About": [facts(about)],
             }
@@ -192,10 +191,12 @@ def _breakdowns(title: str, rows: Sequence[tuple[str, Breakdown]]) -> Bars:
         rows = sorted(rows, key=lambda item: -item[1].compute_us)
         title = f"{title or 'Each rank'}, the most compute first"
     bars = [
-        _shares(label, {name: (getattr(row, f), colour) for name, (f, colour) in BREAKDOWN.items()})
+        _shares(
+            label, {name: (getattr(row, f), colour) for name, (f, colour) in _BREAKDOWN.items()}
+        )
         for label, row in rows[:ROWS]
     ]
-    return Bars(title, bars, {name: colour for name, (_, colour) in BREAKDOWN.items()})
+    return Bars(title, bars, {name: colour for name, (_, colour) in _BREAKDOWN.items()})
 
 
 def _shares(label: str, times: dict[str, tuple[float, str]]) -> Bar:
@@ -225,24 +226,22 @@ def _work(report: TraceReport, with_operators: bool) -> dict[str, list[Block]]:
     kernels = tabs(
         (name, [_bare(tables.kernels(name, rows, ROWS))]) for name, rows in moves.items()
     )
-    operators = tables.operators(report, "Operators by shape", report.operators, ROWS)
-    in_stages = (
-        (
-            cut(stage.name, 60),
-            [
-                tables.kernels("Kernels", stage.kernels, _STAGE_ROWS),
-                *[tables.operators(report, "Operators", stage.operators, _STAGE_ROWS)]
-                * with_operators,
-            ],
-        )
-        for stage in report.stages[: _STAGES * (len(report.stages) > 1)]
-    )
+    operators: list[Block] = []
+    if with_operators:
+        table = tables.operators(report, "Operators by shape", report.operators, ROWS)
+        operators = [_bare(table), f"{tables.savings(report)} {sums}"]
+
+    def of_stage(stage: TraceStage) -> Iterator[Block]:
+        yield tables.kernels("Kernels", stage.kernels, _STAGE_ROWS)
+        if with_operators:
+            yield tables.operators(report, "Operators", stage.operators, _STAGE_ROWS)
+
+    several = report.stages[:_STAGES] if len(report.stages) > 1 else ()
+    in_stages = tabs(((cut(stage.name, 60), of_stage(stage)) for stage in several), "In the stage")
     return {
         "Kernels": kernels and [*kernels, sums],
-        "Operators": [_bare(operators), f"{tables.savings(report)} {sums}"]
-        if with_operators
-        else [],
-        "Stages": [_bare(tables.stages(report)), *tabs(in_stages, "In the stage")],
+        "Operators": operators,
+        "Stages": [_bare(tables.stages(report)), *in_stages],
         "Communication": list(tables.collectives(report, ROWS)),
     }
 

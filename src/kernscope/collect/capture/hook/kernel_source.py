@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
 
-from .tally import Unsupported
+from .tally import BY_HAND, Unsupported
 
 _DECORATORS = {
     "JITFunction": "triton.jit",
@@ -29,7 +29,6 @@ _RESERVED = ["Model", "ModelNew", "Path", "float", "get_inputs", "load", "memory
 _ALLOCATOR = (
     "triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device='cuda'))"
 )
-_BY_HAND = "write its problem file by hand"
 
 
 def is_jitted(value: object) -> bool:
@@ -134,7 +133,7 @@ class Source:
             self.notes.append(f"{own} could not be copied, so the files import it from {home}")
         else:
             reason = f"it uses {name}, a {type(value).__name__} that cannot be copied or imported"
-            raise Unsupported(reason, _BY_HAND)
+            raise Unsupported(reason, BY_HAND)
 
     def _function(self, name: str, function: Any) -> str:
         text, scope = text_of(function), {"tl": self._language, **scope_of(function)}

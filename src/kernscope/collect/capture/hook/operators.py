@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from . import tensors
-from .tally import Recorder, Unsupported, describe
+from .tally import BY_HAND, Recorder, Unsupported, describe
 
 _C: Any = torch._C
 _KEYS = _C.DispatchKey
@@ -26,7 +26,6 @@ _DEVICES = ("CPU", "CUDA", "XPU", "PrivateUse1")
 _ALIASES = ("ExplicitAutogradNonFunctional", "ExplicitAutograd", "ImplicitAutograd")
 _SYMBOLS = (torch.dtype, torch.layout, torch.memory_format)
 _OVERWRITING = ("aten::copy_", "aten::_foreach_copy_")
-_BY_HAND = "write its problem file by hand"
 
 
 def watch(_: ModuleType, recorder: Recorder) -> None:
@@ -237,4 +236,4 @@ def _encoded(value: object, storages: tensors.Storages, stale: str | None) -> ob
         return {"device": value.type}
     if isinstance(value, torch.Generator):
         return None
-    raise Unsupported(f"it takes a {type(value).__name__}, which cannot be saved", _BY_HAND)
+    raise Unsupported(f"it takes a {type(value).__name__}, which cannot be saved", BY_HAND)

@@ -23,6 +23,7 @@ from pathlib import Path
 
 PAIR = struct.Struct("<QQ")
 CALL = "call.json"
+BY_HAND = "write its problem file by hand"
 
 # Calls with yet other arguments are counted together, under the digest 0.
 _MOST_KINDS = 1 << 16
@@ -72,7 +73,7 @@ class Recorder:
             self.complain(name, f"it could not be saved ({error})", remedy)
         except Exception as error:
             reason = f"it could not be captured ({type(error).__name__}: {str(error)[:200]})"
-            self.complain(name, reason, "write its problem file by hand")
+            self.complain(name, reason, BY_HAND)
 
     @property
     def busy(self) -> bool:
