@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import os
 import re
 import shutil
 import signal
@@ -30,7 +31,9 @@ def served(*words):
         try:
             found = re.search(r"http://127\.0\.0\.1:(\d+)/", server.stdout.readline())
             yield int(found[1])
-            server.send_signal(signal.SIGTERM)
+            # A signal can land on any thread, and one that is sent to a thread's id goes there.
+            threads = sorted(map(int, os.listdir(f"/proc/{server.pid}/task")))  # noqa: PTH208
+            os.kill(next(each for each in threads if each != server.pid), signal.SIGTERM)
             assert server.wait(30) == 130
         finally:
             server.kill()

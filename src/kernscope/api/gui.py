@@ -25,7 +25,7 @@ from kernscope.present.pages.blocks import Document
 Answer = tuple[HTTPStatus, str]
 Site = Callable[[str], Answer]
 
-_KEPT_PAGES, _IDLE_SECONDS = 8, 30
+_KEPT_PAGES, _IDLE_SECONDS, _TICK_SECONDS = 8, 30, 0.1
 _NOT_FOUND: Answer = HTTPStatus.NOT_FOUND, "There is no such page."
 
 
@@ -92,10 +92,13 @@ class Server(socketserver.ThreadingTCPServer):
         self.url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
     def answer_for_ever(self, site: Site) -> None:
-        threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[_TICK_SECONDS], daemon=True).start()
         try:
             while True:
-                route, answer = self.asked.get()
+                try:  # Ctrl-C may land on another thread, and is only raised once this one wakes
+                    route, answer = self.asked.get(timeout=_TICK_SECONDS)
+                except queue.Empty:
+                    continue
                 try:
                     answer.set_result(site(route))
                 except Exception as error:  # one page's fault must not end the others
