@@ -212,6 +212,7 @@ def test_a_suites_summary_has_its_problems_warnings():
         interrupted=False,
     )
     assert "p: the test is weak" in pages.document_of(suite, folder=Path("suite")).warnings
+    assert "shown for 0 of the 1 problems" in pages.document_of(suite, folder=Path()).warnings[0]
 
 
 def test_part_of_a_profile_is_not_shown_as_the_whole():

@@ -10,6 +10,7 @@ from pathlib import Path
 import browsing
 import pytest
 import serving
+import torch
 from browsing import column, every_tab, section, visit
 from msgspec import structs
 from support import DOUBLING, FIXTURES, ROOT, candidate, shared, write
@@ -260,10 +261,12 @@ def test_suites_programs_and_operators_have_pages(browser):
     assert main(["analyze", str(source), "--compile-cmd", "true", "-t", "true", "-o", "a"]) == 0
     with visit(browser, page_of("a")) as page:
         assert_whole(page, ["Verdicts", "Samples"], "is correct, and takes")
-    words = ["--api", "from torch import relu", "--input", "[8,8]", "input", "float32"]
+    torch.save(torch.ones(8, 8), "saved.pth")
+    words = ["--api", "from torch import relu", "--input", "saved.pth", "input"]
     assert main(["op", *words, "--budget", "0.05", "-o", "o"]) == 0
     with visit(browser, page_of("o")) as page:
         assert_whole(page, ["Times", "Details"], "relu takes")
+        assert "saved.pth" in section(page, "Times").inner_text()
 
 
 def test_a_serving_run_has_its_curve_distributions_and_trace(browser):

@@ -89,7 +89,7 @@ def report(
 
     `peaks` is a device's name or a file, in place of the recording's own device.
 
-    The JSON or the folder of any command's result gives that result again, except that a
+    The JSON or the folder of a judged or measured result gives that result again, except that a
     benchmark's folder gives the report of its traces, if it has any. `html` is a path or an open
     text file for a page, and `markdown` one for a summary.
     """

@@ -13,7 +13,7 @@ def report(parser: argparse.ArgumentParser) -> None:
         "path",
         nargs="?",
         metavar="PATH",
-        help="a trace, a folder of ranks or of `trace`, a workload, or any command's result",
+        help="a trace, a folder of ranks or of `trace`, a workload, or a saved result",
     )
     add(
         "-p",

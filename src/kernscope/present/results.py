@@ -14,6 +14,7 @@ from kernscope.model.results import (
     CompareResult,
     Comparison,
     KernelResult,
+    OpCase,
     OpResult,
     RunInfo,
     Timing,
@@ -79,7 +80,7 @@ def show_op(out: Console, result: OpResult) -> None:
     for number, case in enumerate(result.cases):
         if number:
             out.print()
-        out.print(plain(f"Inputs: {', '.join(map(_input, case.inputs)) or 'none'}", "bold"))
+        out.print(plain(f"Inputs: {inputs_of(case)}", "bold"))
         several = len(case.kernels) > 1
         for kernel in case.kernels:
             if kernel.timing:
@@ -252,6 +253,10 @@ def _method(kernel: KernelResult, timing: Timing, run: RunInfo) -> str:
     else:
         method = "wall time" + ", with no device work" * (run.device.kind != "cpu")
     return method + (f", {timing.cache} L2" if timing.cache else "")
+
+
+def inputs_of(case: OpCase) -> str:
+    return ", ".join(map(_input, case.inputs)) or "none"
 
 
 def _input(tensor: TensorSpec) -> str:

@@ -30,6 +30,7 @@ from kernscope.present.pages.blocks import (
     tabs,
 )
 from kernscope.present.profile_page import counted
+from kernscope.present.results import inputs_of
 from kernscope.present.sections import Table, cut
 
 _NAMED = 5
@@ -111,7 +112,7 @@ def of_op(result: OpResult) -> Document:
         first = case.kernels[0]
         alone = f"{first.id} takes {text.duration(first.time_us)} a call."
         words = case.conclusion if several else alone if first.timing else first.reason
-        return f"{_inputs(case)}: " * (len(result.cases) > 1) + words
+        return f"{inputs_of(case)}: " * (len(result.cases) > 1) + words
 
     def blocks(case: OpCase) -> Iterator[Block]:
         yield from judged.ranking(case) if several else ()
@@ -123,7 +124,7 @@ def of_op(result: OpResult) -> Document:
         "",
         ["Inputs"],
         [kernel.id for kernel in result.cases[0].kernels],
-        ([_inputs(case), *(duration(k.time_us) for k in case.kernels)] for case in result.cases),
+        ([inputs_of(case), *(duration(k.time_us) for k in case.kernels)] for case in result.cases),
     )
     about = {"Functions": "; ".join(map(api_path, result.functions))}
     about["Parameters"] = json.dumps(result.params) if result.params else ""
@@ -136,7 +137,9 @@ def of_op(result: OpResult) -> Document:
         sections=sections(
             {
                 "Times": [sweep],
-                "Details": tabs(((_inputs(case), blocks(case)) for case in result.cases), "Inputs"),
+                "Details": tabs(
+                    ((inputs_of(case), blocks(case)) for case in result.cases), "Inputs"
+                ),
                 "About": [judged.about(result.run, result.cases[0].kernels, about)],
             }
         ),
@@ -165,6 +168,12 @@ def of_suite(result: SuiteResult, comparisons: Mapping[str, CompareResult]) -> D
     warnings = [evidence.INTERRUPTED] if result.interrupted else []
     for name, own in comparisons.items():
         warnings += (f"{name}: {line}" for line in _warnings(own.run, own, *own.shapes))
+    judged_count = sum(problem.workspace is not None for problem in result.problems)
+    if len(comparisons) < judged_count:
+        warnings.append(
+            f"details and warnings are shown for {len(comparisons):,} of the {judged_count:,} "
+            "problems that were judged; each has its own report in the suite's folder"
+        )
     return Document(
         kind="Suite",
         title=counted(len(result.problems), "problem")
@@ -192,10 +201,6 @@ def _unranked(kernels: tuple[KernelResult, ...]) -> Comparison:
     return Comparison(
         kernels=kernels, baseline=0, ranking=(), ranked_by="time", winner=None, conclusion=""
     )
-
-
-def _inputs(case: OpCase) -> str:
-    return ", ".join(f"{t.name} {list(t.shape or ())} {t.dtype}" for t in case.inputs) or "none"
 
 
 def _warnings(run: RunInfo, *cases: Comparison | AnalyzeResult) -> list[str]:
