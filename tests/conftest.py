@@ -1,3 +1,4 @@
+import fcntl
 import os
 import signal
 import subprocess
@@ -20,6 +21,8 @@ LONGEST = (
     "suite", "roof_kernels", "kernel_counters", "collectors", "functions", "declarations",
     "amd_collector", "op", "trace_reading", "programs", "report", "report_counters",
 )  # fmt: skip
+ROOM = Path(tempfile.gettempdir(), f"kernscope-tests-{os.getuid()}.room")
+DOOR = ROOM.with_suffix(".door")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
@@ -36,6 +39,19 @@ def pytest_collection_modifyitems(items):
     """Long files go first, so that processes that run side by side finish together."""
     places = {f"test_{name}.py": place for place, name in enumerate(LONGEST)}
     items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test that waits to be `alone` in the room holds the door shut, so that its turn comes."""
+    with DOOR.open("a") as door, ROOM.open("a") as room:
+        fcntl.flock(door, fcntl.LOCK_EX)
+        fcntl.flock(room, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(door, fcntl.LOCK_UN)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(room, fcntl.LOCK_UN)  # a forked child may still have it open
 
 
 def pytest_runtest_setup(item):

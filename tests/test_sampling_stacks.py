@@ -95,6 +95,25 @@ def test_the_report_says_how_sure_it_is_and_of_what():
     assert stacks.hottest([], 5).samples == 0
 
 
+@pytest.mark.parametrize(
+    ("gaps", "preempted", "shared"),
+    [
+        ([4000] * 100, True, True),
+        ([4000] * 7 + [0] * 93, True, True),
+        ([4000] * 100, False, False),  # it slept
+        ([50] * 100, True, False),  # it was interrupted, briefly
+        ([0, 10**9] + [0] * 98, True, False),  # it waited once
+    ],
+)
+def test_margins_are_withheld_where_threads_took_turns(gaps, preempted, shared):
+    found = made([(thread, gap, 4000, "ma") for thread in (7, 8) for gap in gaps])
+    report = stacks.hottest([found], 5, preempted)
+    assert (report.shared_core, report.functions[0].self_margin is None) == (shared, shared)
+    show(text.console(shown := io.StringIO()), parts_of(report))
+    assert ("±" in shown.getvalue()) != shared
+    assert ("A core was shared" in " ".join(shown.getvalue().split())) == shared
+
+
 def records(path, chunks):
     header = struct.pack("<16sIiiiq5Q", MAGIC, 1, 7, -1, 0, 0, 1, 0, 0, 2**62, 0)
     parts = [struct.pack("<4I", stream, 7, 4096, len(data)) + data for stream, data in chunks]

@@ -186,6 +186,8 @@ def test_samples_from_a_shared_core_are_doubted(steps):
     script = f"{spin} & {spin}; wait"
     report = api.trace(["taskset", "-c", core, "sh", "-c", script], sample=100)
     assert any("had to share a core" in warning for warning in report.warnings)
+    said = " ".join(report.summary)
+    assert "a core was shared" in said and "give or take" not in said
 
 
 def test_a_forked_child_has_records_and_a_tree_of_its_own(steps):

@@ -1,5 +1,6 @@
 """The example solver, traced on two real MPI ranks."""
 
+import os
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -12,7 +13,7 @@ from traced import LAUNCHERS, kernscope
 import kernscope as api
 
 ITERATIONS, SIZE = 400, 1000
-OPTIONS = ("--iterations", ITERATIONS, "--size", SIZE, "--slow-factor", 8)
+SLOW_RANKS = [("openmpi", 1), ("mpich", 0)]
 FUNCTIONS = ("exchange_halos", "relax", "largest_change", "reduce_residual")
 EACH_RANK = dict.fromkeys(FUNCTIONS, ITERATIONS) | {
     "main": 1,
@@ -31,21 +32,26 @@ def solver(flavour, folder):
     return folder / "jacobi", [*LAUNCHERS[flavour].split(), "-np", 2]
 
 
-@pytest.fixture(scope="module", params=[("openmpi", 1), ("mpich", 0)], ids=str)
-def run(request, tmp_path_factory):
-    """The slow rank, the report, and the solver's own calls and seconds by rank and function."""
-    (flavour, slow), folder = request.param, tmp_path_factory.mktemp("solver")
+def trace_solver(flavour, slow, folder, iterations=ITERATIONS, before=()):
+    """What was said, the report, and the solver's own calls and seconds by rank and function."""
     program, launcher = solver(flavour, folder)
     assert kernscope("instrument", "-o", f"{program}.inst", "--", program).returncode == 0
-    command = [f"{program}.inst", *OPTIONS, "--slow-rank", slow]
-    done = kernscope(
-        "trace", "--sample", 500, "-o", folder / "out", "--", *command, launcher=launcher
-    )
+    command = [f"{program}.inst", "--iterations", iterations, "--size", SIZE]
+    command += ["--slow-rank", slow, "--slow-factor", 8]
+    words = ["trace", "--sample", 500, "-o", folder / "out", "--", *command]
+    done = kernscope(*words, launcher=[*before, *launcher])
     assert done.returncode == 0, done.stderr
-    assert done.stderr.count(f"Rank {slow} holds the others up") == 1, done.stderr
     rows = map(str.split, done.stdout.splitlines()[2:])
     own = {(int(row[0]), row[1]): tuple(map(float, row[2:])) for row in rows}
-    return slow, api.report(folder / "out"), own
+    return done.stderr, api.report(folder / "out"), own
+
+
+@pytest.fixture(scope="module", params=SLOW_RANKS, ids=str)
+def run(request, tmp_path_factory):
+    flavour, slow = request.param
+    said, report, own = trace_solver(flavour, slow, tmp_path_factory.mktemp("solver"))
+    assert said.count(f"Rank {slow} holds the others up") == 1, said
+    return slow, report, own
 
 
 def test_the_ranks_share_one_folder_with_a_file_each_and_a_merged_view(run):
@@ -76,15 +82,33 @@ def test_the_planted_imbalance_is_on_the_right_rank(run):
     assert sent == dict.fromkeys([(0, 1), (1, 0)], (ITERATIONS, ITERATIONS * 8 * (SIZE + 2)))
 
 
-def test_a_function_has_the_share_that_the_solver_measured(run):
+def test_a_timed_function_has_the_share_that_the_solver_measured(run):
     slow, report, own = run
-    alone = api.report(report.path, rank=slow)
-    (_, wall, cpu), (_, all_wall, all_cpu) = own[slow, "relax"], own[slow, "solve"]
-    timed = {row.name: row.total_us for row in alone.functions}
-    sampled = {row.name: row.total_us for row in alone.stacks.functions + alone.stacks.callers}
-    assert timed["relax"] / timed["solve"] == pytest.approx(wall / all_wall, abs=0.05)
-    margin = 0.3 if any("had to share a core" in each for each in alone.warnings) else 0.05
-    assert sampled["relax"] / sampled["solve"] == pytest.approx(cpu / all_cpu, abs=margin)
+    timed = {row.name: row.total_us for row in api.report(report.path, rank=slow).functions}
+    measured = own[slow, "relax"][1] / own[slow, "solve"][1]
+    assert timed["relax"] / timed["solve"] == pytest.approx(measured, abs=0.05)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize(("flavour", "slow"), SLOW_RANKS)
+def test_a_sampled_function_has_the_share_that_the_solver_measured(flavour, slow, tmp_path):
+    _, report, own = trace_solver(flavour, slow, tmp_path, iterations=1200)
+    stacks = api.report(report.path, rank=slow).stacks
+    (*_, cpu), (_, all_wall, all_cpu) = own[slow, "relax"], own[slow, "solve"]
+    if stacks.shared_core:  # with another program on this machine, as the solver must confirm
+        assert all_cpu < 0.98 * all_wall
+    else:
+        sampled = {row.name: row.total_us for row in stacks.functions + stacks.callers}
+        assert sampled["relax"] / sampled["solve"] == pytest.approx(cpu / all_cpu, abs=0.05)
+
+
+def test_ranks_on_one_core_get_no_margins(tmp_path):
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    said, report, _ = trace_solver("mpich", 0, tmp_path, iterations=100, before=one_core)
+    assert said.count("had to share a core") == 1
+    for stacks in (report.stacks, *(api.report(report.path, rank=each).stacks for each in (0, 1))):
+        assert stacks.shared_core
+        assert {row.self_margin for row in stacks.functions + stacks.callers} == {None}
 
 
 def test_the_merged_trace_parses_with_every_slice_closed(run):

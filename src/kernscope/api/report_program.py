@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from kernscope.analysis.pictures import Pictures
 
 _SAMPLED_FUNCTIONS = 100
+_SHARED_CORE = (
+    "the program often had to share a core, so the sampled shares have no ±: if it spins while it "
+    "waits, they may be far off; give each busy thread a core of its own"
+)
 
 
 def of_records(
@@ -84,11 +88,14 @@ def of_run(
     processes = [each.process for each in run.traced]
     tree = [row for each in run.traced for row in each.tree]
     sampled = [each.samples for each in run.traced if each.samples]
+    preempted = any(each.preempted for each in run.manifests)
+    hottest = stacks.hottest(sampled, _SAMPLED_FUNCTIONS, preempted) if sampled else None
     device = _device(path, run, patterns, peaks)
     statuses = [each.status for each in run.manifests]
     failed = [each for each in run.manifests if each.status]
     first = min(failed, key=lambda each: each.end + each.wall_ns, default=None)
     warnings = [*_endings(run.manifests), *run.warnings, *analysis.warnings, *_drops(run)]
+    warnings += [_SHARED_CORE] if hottest and hottest.shared_core else []
     warnings += analysis.report.warnings if analysis.report else []
     warnings += device.warnings if device else []
     result = ProgramReport(
@@ -111,7 +118,7 @@ def of_run(
         ),
         functions=tuple(trees.summary(tree, sys.maxsize)),
         tree=tuple(tree),
-        stacks=stacks.hottest(sampled, _SAMPLED_FUNCTIONS) if sampled else None,
+        stacks=hottest,
         mpi=analysis.report,
         device=device,
         tracks=tuple(series.summary(run.series)),

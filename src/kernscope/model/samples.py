@@ -67,7 +67,7 @@ class SampledFunction(Struct, frozen=True, kw_only=True):
     """`self` is with the function innermost, and `total` with it anywhere on the stack.
 
     `line` is where a Python function had most of its total. `self_margin` is how far chance may
-    have moved `self_share`, 19 times in 20.
+    have moved `self_share`, 19 times in 20. It is None where a shared core may have moved it more.
     """
 
     name: str
@@ -79,7 +79,7 @@ class SampledFunction(Struct, frozen=True, kw_only=True):
     total_us: float
     self_share: float
     total_share: float
-    self_margin: float
+    self_margin: float | None
 
 
 class StackReport(Struct, frozen=True, kw_only=True):
@@ -88,7 +88,7 @@ class StackReport(Struct, frozen=True, kw_only=True):
     `main_on_cpu_share` is the part of the wall time for which their main threads were on a CPU.
     `cost_us` is the CPU time that taking the samples used. Of the `function_count` functions,
     `functions` has those with the most time of their own, and `callers` those with the most in
-    what they called.
+    what they called. After a `shared_core`, shares may be far off, in favour of waits that spin.
     """
 
     processes: int
@@ -97,6 +97,7 @@ class StackReport(Struct, frozen=True, kw_only=True):
     cpu_us: float
     main_on_cpu_share: float
     cost_us: float
+    shared_core: bool
     function_count: int
     functions: tuple[SampledFunction, ...]
     callers: tuple[SampledFunction, ...]

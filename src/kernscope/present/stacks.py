@@ -9,6 +9,7 @@ from kernscope.present.cells import duration, named, percent
 from kernscope.present.profile_page import counted
 from kernscope.present.sections import Part, Table, cut
 
+SHARED_CORE = "A core was shared, so a wait that spins may look far longer than it was."
 _FEW_SAMPLES = 100
 _WIDEST_FILE = 32
 
@@ -33,7 +34,7 @@ def _functions(title: str, rows: Sequence[SampledFunction]) -> Iterator[Part]:
                 f"{row.self_samples:,} of {row.total_samples:,}",
                 duration(row.self_us or None),
                 percent(row.self_share or None),
-                f"{100 * row.self_margin:.1f}" if row.self_samples else "-",
+                f"{100 * row.self_margin:.1f}" if row.self_samples and row.self_margin else "-",
                 percent(row.total_share),
             ]
             for row in rows
@@ -53,6 +54,8 @@ def _notes(report: StackReport) -> list[str]:
         f"{percent(report.main_on_cpu_share)} of the time; sleeping and waiting are not sampled.",
         f"Taking the samples added {percent(report.cost_us / report.cpu_us)}.",
     ]
-    if report.samples < _FEW_SAMPLES:
+    if report.shared_core:
+        notes.append(SHARED_CORE)
+    elif report.samples < _FEW_SAMPLES:
         notes.append("So few samples give rough shares: run for longer, or raise the rate.")
     return notes

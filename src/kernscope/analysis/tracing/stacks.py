@@ -16,6 +16,8 @@ ROOT = "(sampled CPU time)"
 _Z = 1.96
 # A sample joins the one before it if the thread was off the CPU for less than this of its length.
 _SMALL_GAP = 0.1
+# Of the CPU time. A shared core moves a share by up to about as much.
+_MOST_TURNS = 0.05
 
 
 class _Paths:
@@ -129,8 +131,11 @@ class _Tally:
         self.lines: Counter[int] = Counter()
 
 
-def hottest(all: Sequence[Samples], top: int) -> StackReport:
-    """A function that is on a stack several times counts once in that sample."""
+def hottest(all: Sequence[Samples], top: int, preempted: bool = False) -> StackReport:
+    """A function that is on a stack several times counts once in that sample.
+
+    The gaps between samples are taken for sleep, unless the program was often `preempted`.
+    """
     tallies: dict[Function, _Tally] = defaultdict(_Tally)
     for samples in all:
         _add(samples, tallies)
@@ -138,7 +143,11 @@ def hottest(all: Sequence[Samples], top: int) -> StackReport:
     cpu_ns = float(weights.sum())
     # Samples of unequal weight say as much as this many equal ones.
     effective = cpu_ns**2 / float((weights**2).sum() or 1)
-    rows = [_row(function, tally, cpu_ns, effective) for function, tally in tallies.items()]
+    shared_core = preempted and sum(map(_turns_ns, all)) > _MOST_TURNS * cpu_ns
+    rows = [
+        _row(function, tally, cpu_ns, None if shared_core else effective)
+        for function, tally in tallies.items()
+    ]
     by_self = sorted((row for row in rows if row.self_samples), key=lambda row: -row.self_us)
     main_ns = sum(int(s.cpu_ns[s.thread == s.pid].sum()) for s in all)
     return StackReport(
@@ -148,10 +157,18 @@ def hottest(all: Sequence[Samples], top: int) -> StackReport:
         cpu_us=cpu_ns / 1e3,
         main_on_cpu_share=main_ns / (sum(s.end - s.start for s in all) or 1),
         cost_us=sum(samples.cost_ns for samples in all) / 1e3,
+        shared_core=shared_core,
         function_count=len(rows),
         functions=tuple(by_self[:top]),
         callers=tuple(_callers(rows)[:top]),
     )
+
+
+def _turns_ns(samples: Samples) -> int:
+    """The CPU time that alternated with time off the CPU. A long gap spoils only one sample."""
+    cpu_ns = samples.cpu_ns[1:]
+    gaps = np.clip(np.diff(samples.time) - cpu_ns, 0, cpu_ns)
+    return int(gaps[np.diff(samples.thread) == 0].sum()) - samples.cost_ns
 
 
 def _add(samples: Samples, tallies: dict[Function, _Tally]) -> None:
@@ -172,7 +189,9 @@ def _add(samples: Samples, tallies: dict[Function, _Tally]) -> None:
             tally.lines[line] += ns
 
 
-def _row(function: Function, tally: _Tally, cpu_ns: float, effective: float) -> SampledFunction:
+def _row(
+    function: Function, tally: _Tally, cpu_ns: float, effective: float | None
+) -> SampledFunction:
     share = tally.self_ns / cpu_ns
     return SampledFunction(
         name=function.name,
@@ -184,7 +203,7 @@ def _row(function: Function, tally: _Tally, cpu_ns: float, effective: float) -> 
         total_us=tally.total_ns / 1e3,
         self_share=share,
         total_share=tally.total_ns / cpu_ns,
-        self_margin=_margin(share, effective),
+        self_margin=None if effective is None else _margin(share, effective),
     )
 
 

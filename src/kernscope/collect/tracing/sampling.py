@@ -8,8 +8,8 @@ from kernscope.collect.tracing import preload
 from kernscope.model.errors import MachineError
 from kernscope.model.trace_settings import TraceSettings
 
-# A second of CPU time. An idle machine takes a core away about a tenth as often.
-_MOST_PREEMPTIONS = 60
+# A second of CPU time. An idle machine takes a core away about a third as often.
+_MOST_PREEMPTIONS = 20
 
 
 def library() -> Path:
@@ -40,13 +40,8 @@ def variables(settings: TraceSettings) -> dict[str, str]:
     }
 
 
-def doubts(before: resource.struct_rusage) -> list[str]:
-    """About the children that have ended since `before`. Timers and the scheduler share a tick."""
+def often_preempted(before: resource.struct_rusage) -> bool:
+    """Of the children that have ended since `before`. A brief run's few switches say little."""
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    if seconds < 0.5 or after.ru_nivcsw - before.ru_nivcsw < _MOST_PREEMPTIONS * seconds:
-        return []
-    return [
-        "the program often had to share a core, so samples may favour the places where it spins, "
-        "by more than their ±; give each busy thread a core of its own"
-    ]
+    return after.ru_nivcsw - before.ru_nivcsw > _MOST_PREEMPTIONS * max(seconds, 0.5)

@@ -100,8 +100,8 @@ def record(
             with lives.watched():
                 status = program.wait()
                 manifest = structs.replace(lives.so_far(), status=status)
-        said += sampling.doubts(used) if settings.sample_hz else []
-    manifest = structs.replace(manifest, warnings=(*said, *watched))
+        preempted = sampling.often_preempted(used)
+    manifest = structs.replace(manifest, preempted=preempted, warnings=(*said, *watched))
     with contextlib.suppress(KernscopeError):  # a full disk shows when the other files are written
         run_folder.write(records, manifest)
     return manifest

@@ -25,7 +25,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     Until `status` is set, `end` is when the program was last seen running. A status below 0 is the
     signal that killed it. The window counts from `start_ns`, which is since 1970.
     `last_seen` is when the process of each file of records ended, or was last known to be running.
-    `prefix` is the settings', with its placeholders filled.
+    `prefix` is the settings', with its placeholders filled. A `preempted` program often had to
+    give up its core.
     """
 
     format_version: int = _VERSION
@@ -42,6 +43,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     prefix: str
     last_seen: dict[str, int] = {}
     status: int | None = None
+    preempted: bool = False
     warnings: tuple[str, ...] = ()
 
     def window(self) -> tuple[int, int]:

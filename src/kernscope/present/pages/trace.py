@@ -277,6 +277,8 @@ def _program_flames(report: ProgramReport, pictures: Pictures) -> list[Block]:
     timed.add_rows(report.tree)
     sampled = any(row.kind == "sample" for row in report.tree)
     cpu = "Width is sampled CPU time, summed over threads and ranks."
+    if report.stacks and report.stacks.shared_core:
+        cpu += f" {stacks.SHARED_CORE}"
     wall = cpu if sampled else "Width is wall time, summed over threads and ranks."
     return tabs(
         [
