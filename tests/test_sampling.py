@@ -19,7 +19,10 @@ from kernscope.formats.tracing.records import Records, Stream
 from kernscope.model.errors import UsageError
 from kernscope.model.trace_settings import TraceSettings
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="samples only on x86-64")
+pytestmark = [
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="samples only on x86-64"),
+    pytest.mark.alone,  # on a shared core, a short function can run wholly between ticks
+]
 PROGRAMS = ROOT / "tests/programs"
 SCRIPT = PROGRAMS / "sampled_script.py"
 # Other interpreters to try, with colons between their paths.
