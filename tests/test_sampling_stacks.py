@@ -88,7 +88,9 @@ def test_the_report_says_how_sure_it_is_and_of_what():
     report = stacks.hottest([made([(7, 1000, 1000, "mab"), (7, 1000, 1000, "mac")] * 25)], 5)
     assert report.functions[0].self_margin == pytest.approx(0.1336, abs=1e-4)
     assert [row.name for row in report.callers] == ["a"]
-    assert msgspec.json.decode(msgspec.json.encode(report), type=type(report)) == report
+    saved = msgspec.json.encode(report)
+    for each in (saved, saved.replace(b'"shared_core":false,', b"")):
+        assert msgspec.json.decode(each, type=type(report)) == report
     show(text.console(shown := io.StringIO()), parts_of(report))
     for words in ("25 of 25", "of CPU time: 50.00 µs", "on a CPU for 50 %", "So few samples"):
         assert words in shown.getvalue()

@@ -97,7 +97,7 @@ class StackReport(Struct, frozen=True, kw_only=True):
     cpu_us: float
     main_on_cpu_share: float
     cost_us: float
-    shared_core: bool
+    shared_core: bool = False
     function_count: int
     functions: tuple[SampledFunction, ...]
     callers: tuple[SampledFunction, ...]

@@ -45,8 +45,8 @@ def _functions(report: ProgramReport) -> Iterator[str]:
         row = report.stacks.functions[0]
         name, share = function_name(row.name), percent(row.self_share)
         yield (
-            f"{name} has the most samples, {share}, but a core was shared, so that may be far from "
-            "its part of the CPU time."
+            f"{name} leads the samples with {share}, but a core was shared, so that may be far "
+            "from its part of the CPU time."
             if row.self_margin is None
             else f"The top function is {name}: {share} of the CPU time is its own, give or take "
             f"{100 * row.self_margin:.1f} points."
