@@ -63,8 +63,12 @@ class Writer:
         times: tuple[float | None, ...] = (None, None, None),
         saved: running.SavedCall | None = None,
     ) -> None:
+        texts = extracted_folder.texts(sketch)
+        prints = {name: extracted_folder.fingerprint(text) for name, text in texts.items()}
         taken = [Path(problem.folder) for _, problem in self._problems]
-        folder = extracted_folder.place_for(self._order.parent, sketch, taken)
+        folder = extracted_folder.place_for(
+            self._order.parent, sketch, prints[extracted_folder.PROBLEM], taken
+        )
         problem = ExtractedProblem(
             folder=str(folder),
             operator=sketch.operator,
@@ -76,19 +80,18 @@ class Writer:
             stand_in=sketch.stand_in,
             assumptions=tuple(sketch.assumptions),
             notes=tuple(sketch.notes),
-            kept=extracted_folder.edited(folder, sketch),
+            kept=extracted_folder.edited(folder, texts),
         )
-        texts = extracted_folder.texts(sketch)
         on_device = self._traced is not None and self._traced.clock == "device"
         record = extracted_folder.Record(
             source=self._source,
             problem=problem,
             trace=self._traced,
             accelerated=saved.call.accelerated if saved else on_device,
-            fingerprints={name: extracted_folder.fingerprint(text) for name, text in texts.items()},
+            fingerprints=prints,
         )
         storages = saved.folder if saved else None
-        extracted_folder.write(folder, sketch, record, extraction.note(record), storages)
+        extracted_folder.write(folder, texts, record, extraction.note(record), storages)
         self._problems.append((group, problem))
 
     def skip(self, operator: str, calls: int, total: float | None, why: Unbuildable) -> None:

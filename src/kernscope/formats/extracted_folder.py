@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import shutil
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
@@ -91,11 +91,11 @@ def is_unedited(path: Path, record: Record, name: str) -> bool:
         return False
 
 
-def place_for(parent: Path, sketch: Sketch, taken: Collection[Path]) -> Path:
-    """A new folder, or the one that already has this very problem."""
+def place_for(parent: Path, sketch: Sketch, own: str, taken: Collection[Path]) -> Path:
+    """A new folder, or the one that already has this very problem, whose fingerprint is `own`."""
     shapes = dict.fromkeys("x".join(map(str, each.shape)) for each in sketch.operands[:2])
     words = [sketch.operator.rpartition("::")[2].strip("_") or "operator", *filter(None, shapes)]
-    name, own = files.safe_name("_".join(words)), fingerprint(texts(sketch)[PROBLEM])
+    name = files.safe_name("_".join(words))
     for number in itertools.count(1):
         folder = parent / (name if number == 1 else f"{name}-{number}")
         if not (folder.exists() or folder.is_symlink()):
@@ -109,21 +109,23 @@ def place_for(parent: Path, sketch: Sketch, taken: Collection[Path]) -> Path:
     return folder
 
 
-def edited(folder: Path, sketch: Sketch) -> tuple[str, ...]:
+def edited(folder: Path, sources: Mapping[str, bytes]) -> tuple[str, ...]:
     return tuple(
         name
-        for name, text in texts(sketch).items()
+        for name, text in sources.items()
         if (folder / name).is_file() and (folder / name).read_bytes() != text
     )
 
 
-def write(folder: Path, sketch: Sketch, record: Record, note: str, storages: Path | None) -> None:
+def write(
+    folder: Path, sources: Mapping[str, bytes], record: Record, note: str, storages: Path | None
+) -> None:
     """A Python file that is there already is never replaced."""
     files.write_whole(folder / RECORD, documents.encode(record))
     for file in storages.glob("*.bin") if storages else ():
         (folder / problem_files.STORAGES).mkdir(exist_ok=True)
         shutil.move(file, folder / problem_files.STORAGES / file.name)
-    for name, text in texts(sketch).items():
+    for name, text in sources.items():
         if not (folder / name).exists():
             files.write_whole(folder / name, text)
     files.write_whole(folder / NOTE, note.encode(errors="replace"))

@@ -17,6 +17,7 @@ from kernscope.model.extraction import (
 )
 from kernscope.model.results import Comparison, RunInfo
 from kernscope.present import text
+from kernscope.present.profile_page import counted
 from kernscope.present.text import duration, percent, plain
 
 _MOST_NAMED = 3
@@ -119,7 +120,7 @@ def _device_of(trace: Traced) -> str:
 def projection_of(gain: Gain, record: Record, comparison: Comparison, run: RunInfo) -> Projection:
     problem, trace = record.problem, record.trace
     saved, low, high = gain.saved_us
-    calls = f"{problem.calls:,} call{'s' * (problem.calls != 1)} of {problem.operator}"
+    calls = f"{counted(problem.calls, 'call')} of {problem.operator}"
     same = is_same_device(record, run.device)
     lead = f"Projection, not a measurement: {comparison.kernels[gain.kernel].id} "
     if saved and not low:

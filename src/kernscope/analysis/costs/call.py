@@ -63,13 +63,17 @@ def width_of(dtype: str) -> float:
     return width
 
 
+def are_sizes(items: Any) -> bool:
+    return isinstance(items, tuple | list) and all(type(n) is int and n >= 0 for n in items)
+
+
 def tensor_of(dims: Any, spelling: Any, strides: Any = None) -> Tensor | None:
     """None for an argument that is no tensor. Raises Unknown for one whose shape is damaged."""
     dtype = dtypes.canonical(spelling) if isinstance(spelling, str) else None
     if dtype is None or (not dims and spelling in OLD_SCALARS):
         require(not dims or spelling in ("TensorList", "GenericList"))
         return None
-    require(isinstance(dims, tuple | list) and all(type(n) is int and n >= 0 for n in dims))
+    require(are_sizes(dims))
     require(math.prod(dims) <= _MOST_ELEMENTS)
     if not isinstance(strides, tuple | list) or len(strides) != len(dims):
         strides = [1] * len(dims)

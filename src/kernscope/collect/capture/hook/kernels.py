@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any
 
@@ -87,7 +87,7 @@ def _record(
     given.update(options)
     name = kernel.fn.__name__
     with tensors.unobserved(), recorder.tally(name) as tally:
-        found = list(_tensors_in(tuple(given.values())))
+        found = list(tensors.found_in(tuple(given.values())))
         size = tensors.size_of(found)
         outline = kernel.fn.__module__, grid, tuple(given), _outline(tuple(given.values()))
         kind = tally.count(outline, size) if all(map(tensors.is_real, found)) else None
@@ -141,16 +141,6 @@ def _refuse_addresses(found: dict[str, tuple[str, Any]]) -> None:
                 )
 
 
-def _tensors_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, sys.modules["torch"].Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _tensors_in(item)
-    elif type(value).__name__ in ("TensorDescriptor", "TensorWrapper"):
-        yield from _tensors_in(value.base)
-
-
 def _outline(value: Any) -> Hashable:
     from . import tensors
 
@@ -158,6 +148,6 @@ def _outline(value: Any) -> Hashable:
         return tensors.outline(value)
     if isinstance(value, (list, tuple)):
         return tuple(map(_outline, value))
-    if type(value).__name__ in ("TensorDescriptor", "TensorWrapper"):
+    if type(value).__name__ in tensors.HOLDERS:
         return _outline([item for name, item in vars(value).items() if name != "data"])
     return str(value.fn.__qualname__) if is_jitted(value) else repr(value)

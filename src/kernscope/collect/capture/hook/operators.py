@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import Any
 
@@ -163,7 +163,7 @@ def _record(
     """Returns what to do after the call, if it was saved."""
     schema = op._schema
     given = dict(zip((each.name for each in schema.arguments), args), **kwargs)  # noqa: B905
-    found = list(_tensors_in(list(given.values())))
+    found = list(tensors.found_in(list(given.values())))
     if not all(map(tensors.is_real, found)):
         return None
     with recorder.tally(schema.name) as tally:
@@ -195,20 +195,12 @@ def _record(
     def finish() -> None:
         with recorder.tally(schema.name):
             for name in (e.name for e in written if e.name in given and e.name not in unread):
-                if not any(map(storages.has_changed, _tensors_in(given[name]))):
+                if not any(map(storages.has_changed, tensors.found_in(given[name]))):
                     arguments[name] = _encoded(given[name], storages, "unchanged")
             if folder.exists():
                 describe(folder, size, call)
 
     return finish
-
-
-def _tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _tensors_in(item)
 
 
 def _outline(value: object) -> Hashable:

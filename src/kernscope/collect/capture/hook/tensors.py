@@ -17,6 +17,18 @@ from .tally import Unsupported
 
 _C: Any = torch._C
 _CHUNK, _ALIGNMENT = 64 << 20, 256
+# Triton's types that hold a tensor as their `base`.
+HOLDERS = ("TensorDescriptor", "TensorWrapper")
+
+
+def found_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            yield from found_in(item)
+    elif type(value).__name__ in HOLDERS:
+        yield from found_in(value.base)
 
 
 def is_real(tensor: Tensor) -> bool:

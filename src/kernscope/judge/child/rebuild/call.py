@@ -11,6 +11,8 @@ from msgspec import Struct
 from kernscope.formats.problem_files import literal
 from kernscope.model.sketch import BY_HAND, LIVE, Code, Operand, Unbuildable, operands_in
 
+NO_DROPOUT = "there is no dropout, since a random result cannot be checked"
+
 _NAME = re.compile(r"([A-Za-z_]\w*)::([A-Za-z_]\w*)", re.ASCII)
 # What the rest of a problem file uses, so that no parameter may hide it.
 _RESERVED = ("torch", "self", "memory", "load", "float", "tuple", "range", "complex", "getattr")

@@ -8,7 +8,7 @@ import torch
 from msgspec import structs
 
 from kernscope.formats import problem_files
-from kernscope.judge.child.rebuild.call import Call, default_of
+from kernscope.judge.child.rebuild.call import NO_DROPOUT, Call, default_of
 from kernscope.model.sketch import LIVE, Operand, Unbuildable
 
 _ATTENTION = "scaled_dot_product_attention"
@@ -106,7 +106,6 @@ def _attention(call: Call) -> Call:
         ]
     else:
         body.append(f"return {result}")
-    dropped = ["there is no dropout, since a random result cannot be checked"]
     how = "forward and backward" if gradient else "which returns no logsumexp"
     return structs.replace(
         call,
@@ -114,7 +113,7 @@ def _attention(call: Call) -> Call:
         values=values,
         body=body,
         stand_in=f"aten::{_ATTENTION}, {how}",
-        assumptions=call.assumptions + dropped * bool(given.get("dropout_p")),
+        assumptions=call.assumptions + [NO_DROPOUT] * bool(given.get("dropout_p")),
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kernscope.analysis.costs.call import OLD_SCALARS, item
+from kernscope.analysis.costs.call import OLD_SCALARS, are_sizes, item
 from kernscope.formats.problem_files import literal
 from kernscope.judge.child.rebuild.call import Call, default_of, overloads, symbol
 from kernscope.model import dtypes
@@ -102,18 +102,14 @@ def call_of(recorded: Recorded) -> Call:
 
 def operand(spelling: str, dims: Any, strides: Any = None) -> Operand:
     damaged = Unbuildable("its recorded shapes are damaged", "record the trace again")
-    if not _are_sizes(dims):
+    if not are_sizes(dims):
         raise damaged
     shape = tuple(dims)
-    known = _are_sizes(strides) and len(strides) == len(shape)
+    known = are_sizes(strides) and len(strides) == len(shape)
     made = Operand(_dtype(spelling), shape, tuple(strides) if known else dense_strides(shape))
     if max(math.prod(max(size, 1) for size in shape), made.span) > _MOST_ELEMENTS:
         raise damaged
     return made
-
-
-def _are_sizes(items: Any) -> bool:
-    return isinstance(items, tuple | list) and all(type(n) is int and n >= 0 for n in items)
 
 
 def _dtype(spelling: str) -> str:

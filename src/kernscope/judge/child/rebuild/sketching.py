@@ -7,7 +7,7 @@ import torch
 
 from kernscope.analysis import costs
 from kernscope.formats import problem_files
-from kernscope.judge.child.rebuild.call import Call, default_of, source_of, table_name
+from kernscope.judge.child.rebuild.call import NO_DROPOUT, Call, default_of, source_of, table_name
 from kernscope.judge.child.rebuild.values import Fill, fill_for
 from kernscope.model.sketch import Code, Operand, Sketch, Unbuildable, dense_strides, operands_in
 from kernscope.model.work import PRODUCTS
@@ -97,7 +97,7 @@ def _refuse_or_declare(call: Call) -> list[str]:
     values = call.values
     if "attention" in call.name and values.get("dropout_p"):
         values["dropout_p"] = 0.0
-        call.assumptions.append("there is no dropout, since a random result cannot be checked")
+        call.assumptions.append(NO_DROPOUT)
     rates = [values[name] for name in ("dropout_p", "dropout") if name in values]
     rates += [values["p"]] if "dropout" in call.name and "p" in values else []
     resting = values.get("train", values.get("training")) is False or (rates and not any(rates))
