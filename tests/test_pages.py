@@ -249,6 +249,12 @@ def test_speed_ups_and_samples_are_those_of_the_result(browser):
         assert words[1] == f"7.61 µs · {result.kernels[1].timing.count} samples"
 
 
+def test_a_gap_analysis_has_a_page(browser, capsys):
+    assert main(["benchmark", "--trace-dir", str(EAGER), "-o", "gaps", "--json"]) == 0
+    with visit(browser, page_of(write("gaps.json", capsys.readouterr().out))) as page:
+        assert_whole(page, ["Kernels"], "The costliest of")
+
+
 def test_suites_programs_and_operators_have_pages(browser):
     write("problems/double.py", DOUBLING)
     candidate("mine/double.py", "return x * 3")

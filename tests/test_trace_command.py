@@ -188,6 +188,8 @@ def test_samples_from_a_shared_core_are_doubted(steps):
     assert any("had to share a core" in warning for warning in report.warnings)
     said = " ".join(report.summary)
     assert "a core was shared" in said and "give or take" not in said
+    api.report(report.path, html="page.html")
+    assert "over threads and ranks. A core was shared" in Path("page.html").read_text()
 
 
 def test_a_forked_child_has_records_and_a_tree_of_its_own(steps):
