@@ -16,7 +16,7 @@ from kernscope.present import text
 
 _log = logging.getLogger(__name__)
 
-_IDLE_FLAGS = ("workers", "docker_image", "latency_method", "latency_rep_ms")
+_IDLE_FLAGS = ("workers", "docker_image", "ray_address", "latency_method", "latency_rep_ms")
 
 T = TypeVar("T")
 

@@ -9,7 +9,13 @@ from typing import Any, NoReturn
 
 from rich_argparse import RawDescriptionRichHelpFormatter
 
-from kernscope.cli import benchmark_flags, profile_flags, program_flags, trace_flags
+from kernscope.cli import (
+    benchmark_flags,
+    placement_flags,
+    profile_flags,
+    program_flags,
+    trace_flags,
+)
 from kernscope.model.errors import UsageError, nearest
 from kernscope.model.settings import EXTRACT_DIR, EXTRACT_TOP, OP_SEED, OUTPUT_DIR, Settings
 from kernscope.model.version import VERSION
@@ -45,7 +51,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.Argument
     )
     parser.add_argument("--version", action="version", version=f"kernscope {VERSION}")
     parser.add_argument("--gpu-info", action="store_true", help="the same as `doctor`")
-    _global_flags(parser, before_command=True)
+    _global_flags(parser, None)
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND")
     commands = {}
     for name, summary, example, add_flags in (
@@ -132,7 +138,7 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.Argument
             name, help=summary, description=description
         )
         add_flags(command)
-        _global_flags(command, before_command=False)
+        _global_flags(command, name)
     named = next((word for word in words[:end] if word in commands), None)
     runs_one = named in (*_RUN_A_PROGRAM, "extract")
     arguments, extra = parser.parse_known_args(words[:end] if runs_one else words)
@@ -171,9 +177,9 @@ def _unrecognised(
     return UsageError(f"unrecognised argument {word}; {remedy}")
 
 
-def _global_flags(parser: _Parser, *, before_command: bool) -> None:
+def _global_flags(parser: _Parser, command: str | None) -> None:
     """They are taken before the command, as by Magpie, and after it."""
-    unset: dict[str, Any] = {} if before_command else {"default": argparse.SUPPRESS}
+    unset: dict[str, Any] = {"default": argparse.SUPPRESS} if command else {}
     add = parser.add_argument_group("general").add_argument
     add("--json", action="store_true", help="print the result as JSON, alone", **unset)
     add("-v", "--verbose", action="store_true", help="log each step; show tracebacks", **unset)
@@ -185,10 +191,7 @@ def _global_flags(parser: _Parser, *, before_command: bool) -> None:
         help="a file of defaults: YAML, or for trace its settings",
         **unset,
     )
-    add("-e", "--environment", metavar="NAME", help="where kernels run: local", **unset)
-    add("-w", "--workers", type=int, help=argparse.SUPPRESS, **unset)
-    if "--docker-image" not in parser.flags():
-        add("--docker-image", help=argparse.SUPPRESS, **unset)
+    placement_flags.placement(parser, command, unset)
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:

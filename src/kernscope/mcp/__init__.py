@@ -1,0 +1,1 @@
+"""The public functions as tools of the Model Context Protocol."""
