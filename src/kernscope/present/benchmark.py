@@ -15,6 +15,7 @@ from kernscope.model.benchmark import (
     Throughput,
 )
 from kernscope.model.benchmark_config import Load
+from kernscope.model.words import counted
 from kernscope.present.cells import count, duration, number, percent
 from kernscope.present.sections import Table, show, told_apart
 from kernscope.present.text import plain
@@ -173,7 +174,7 @@ def _sensors(monitor: GpuMonitor) -> Iterator[str]:
         if reading:
             ends = f" ({reading.min:,.0f} to {reading.max:,.0f})" * (reading.max - reading.min >= 1)
             yield f"{reading.avg:,.0f} {unit}{ends}"
-    yield f"in {monitor.sample_count} sample{'s' * (monitor.sample_count != 1)}"
+    yield f"in {counted(monitor.sample_count, 'sample')}"
 
 
 def sweep_table(result: BenchmarkResult) -> Table:

@@ -10,6 +10,7 @@ from rich.text import Text
 from kernscope.analysis.changes import largest_first
 from kernscope.model.diff import Change, ChangeOutcome, DiffResult
 from kernscope.model.settings import TOP_K
+from kernscope.model.words import counted
 from kernscope.present import serving_diff, text
 from kernscope.present.cells import duration, number
 from kernscope.present.profile_diff import show_metrics
@@ -112,10 +113,10 @@ def columns_of(shown: Sequence[Change], intervals: bool) -> dict[str, Sequence[s
     }
     if not intervals:
         columns["B - A"] = [number(_signed(change.delta_us), change.delta_us) for change in shown]
-    if counted := any(change.before_calls or change.after_calls for change in shown):
+    if has_calls := any(change.before_calls or change.after_calls for change in shown):
         columns["Calls"] = [number(_calls(change), change.after_calls) for change in shown]
     ratios = [number(text.change(change.ratio), change.ratio) for change in shown]
-    columns["Each call" if counted else "Change"] = ratios
+    columns["Each call" if has_calls else "Change"] = ratios
     if intervals:
         columns["Interval"] = list(map(interval, shown))
     return columns
@@ -141,7 +142,7 @@ def _findings(result: DiffResult) -> Iterator[str]:
     for noun, rows in (("operator", result.operators), ("kernel", result.kernels)):
         counts = Counter(row.outcome for row in rows)
         if found := [f"{counts[key]} {word[1]}" for key, word in _WORDS.items() if counts[key]]:
-            yield f"Of {len(rows)} {noun}{'s' * (len(rows) != 1)}: {', '.join(found)}."
+            yield f"Of {counted(len(rows), noun)}: {', '.join(found)}."
     # Between vendors most kernels have other names, and only the operators line up.
     rows = max(result.kernels, result.operators, key=_matched_us)
     known = [row for row in changed(rows) if row.outcome not in ("unsure", "untimed")]
@@ -190,8 +191,7 @@ def _gate(result: DiffResult) -> Iterator[str]:
     ]:
         yield f"Unsure: {len(unsure)} of the figures may be over the limit."
     if result.failures:
-        count = len(result.failures)
-        yield f"Gate failed, for {count} reason{'s' * (count > 1)}."
+        yield f"Gate failed, for {counted(len(result.failures), 'reason')}."
         return
     yield f"Gate passed: nothing that it watches is shown to be over {limit * 100:g}% slower."
     if spared := [row for row in calls if row.exempt and (row.low or 0) > 1 + limit]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 
 from kernscope.model.results import OUTSIDE_TORCH, Checks, CompareResult, Comparison, KernelResult
+from kernscope.model.words import first_few
 from kernscope.present import text
 from kernscope.present.text import plain
 
@@ -104,6 +105,4 @@ def _names(kernel: KernelResult) -> str:
     for name, share in kernel.ran.items():
         shares[text.short_name(name, _NAME_WIDTH).partition("<")[0]] += share
     ordered = sorted(shares, key=shares.__getitem__, reverse=True)
-    shown = [f"{name} {shares[name]:.0%}" for name in ordered[:_MOST_NAMES]]
-    more = len(shares) - len(shown)
-    return ", ".join(shown) + f" and {more} more" * (more > 0)
+    return first_few([f"{name} {shares[name]:.0%}" for name in ordered], _MOST_NAMES)

@@ -16,8 +16,8 @@ from kernscope.model.extraction import (
     Traced,
 )
 from kernscope.model.results import Comparison, RunInfo
+from kernscope.model.words import counted, first_few
 from kernscope.present import text
-from kernscope.present.profile_page import counted
 from kernscope.present.text import duration, percent, plain
 
 _MOST_NAMED = 3
@@ -46,8 +46,7 @@ def show_extract(out: Console, result: ExtractResult) -> None:
     for each in result.skipped:
         reasons.setdefault((each.reason, each.remedy), []).append(each)
     for (reason, remedy), own in reasons.items():
-        names = ", ".join(text.short_name(each.operator, 48) for each in own[:_MOST_NAMED])
-        names += f" and {len(own) - _MOST_NAMED} more" * (len(own) > _MOST_NAMED)
+        names = first_few([text.short_name(each.operator, 48) for each in own], _MOST_NAMED)
         total = sum(each.total_us or 0 for each in own)
         out.print(
             plain(f"Not extracted: {names}" + f" ({duration(total)})" * bool(total), "yellow")

@@ -3,6 +3,7 @@
 from rich.console import Console
 
 from kernscope.model.gap_analysis import GapAnalysis
+from kernscope.model.words import counted
 from kernscope.present.cells import count, duration, percent
 from kernscope.present.sections import Table, show, show_files, told_apart
 
@@ -15,7 +16,7 @@ def show_gap_analysis(console: Console, result: GapAnalysis) -> None:
 
 
 def heading(result: GapAnalysis) -> str:
-    ranks = f"{result.num_ranks} rank{'s' * (result.num_ranks != 1)}"
+    ranks = counted(result.num_ranks, "rank")
     return f"The costliest of {duration(result.total_duration_us)} of events, on {ranks}"
 
 

@@ -7,6 +7,7 @@ from kernscope.analysis.kernel_names import short_name
 from kernscope.analysis.traces.idle import summed
 from kernscope.model import dtypes
 from kernscope.model.trace_report import OperatorRow, TraceReport, rank_count
+from kernscope.model.words import counted
 from kernscope.model.work import PRODUCTS
 from kernscope.present.text import duration, percent
 
@@ -81,7 +82,7 @@ def _dominant(report: TraceReport) -> Iterator[str]:
         yield f"The work's time goes to {listed}."
     if report.kernels:
         top = report.kernels[0]
-        calls = f"{top.calls:,} call{'s' * (top.calls != 1)}"
+        calls = counted(top.calls, "call")
         yield f"The top kernel is {top.short_name}: {percent(top.share)} of kernel time in {calls}."
     else:
         first = report.operators[0]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernscope.model.trace_report import KernelRow, OperatorRow, TraceReport
+from kernscope.model.words import counted
 from kernscope.present.cells import count, duration, named, number, percent
 from kernscope.present.sections import LEAST_LABEL, Part, Table, cut, told_apart, top_of
 from kernscope.present.trace_summary import by_kind, operator_label
@@ -127,7 +128,7 @@ def savings(report: TraceReport) -> str:
         )
     if suspects := sum(row.suspect for row in report.operators):
         notes.append(
-            f"{suspects:,} suspect row{'s' * (suspects != 1)} beat the roofline, as when data "
+            f"{counted(suspects, 'suspect row')} beat the roofline, as when data "
             "stays in a cache or a kernel skips work."
         )
     return " ".join(notes)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from kernscope.analysis.sources.index import Definition, Index, stems_of
 from kernscope.analysis.sources.kinds import Wanted
+from kernscope.model.words import first_few
 
 _VERSION = re.compile(r"[A-Z]+_\w+_NS|_V_\d\w*")
 _MOST_LISTED = 4
@@ -49,9 +50,7 @@ def choose(wanted: Wanted, index: Index) -> tuple[Definition | None, str]:
 
 
 def listed(items: Iterable[object]) -> str:
-    texts = list(dict.fromkeys(map(str, items)))
-    more = len(texts) - _MOST_LISTED
-    return ", ".join(texts[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
+    return first_few(list(dict.fromkeys(map(str, items))), _MOST_LISTED)
 
 
 def _at(definitions: Sequence[Definition]) -> str:

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from kernscope.analysis.traces.messages import Collective
 from kernscope.model.timeline import Ints
 from kernscope.model.trace_report import CollectiveRow
+from kernscope.model.words import counted
 
 _POINT_TO_POINT = ("send", "recv")
 _UNEVEN = ("all_to_all", "send_recv")
@@ -63,7 +64,7 @@ def across(ranks: Mapping[int, list[dict[Collective, Ints]]]) -> Exchange:
     exchange.rows.sort(key=lambda row: -row.total_us)
     if apart:
         exchange.warnings.append(
-            f"the waiting time leaves out {apart:,} collective{'s' * (apart != 1)} that did not "
+            f"the waiting time leaves out {counted(apart, 'collective')} that did not "
             "run at the same time on all ranks"
         )
     if unnamed:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from kernscope.model.timeline import Timeline
+from kernscope.model.words import first_few
 
 T = TypeVar("T")
 
@@ -38,11 +39,7 @@ class Ranks(Generic[T]):
         said = []
         if self.on_device and self._found[False]:
             names = [name for _, name, _ in self._found[False]]
-            said.append(f"left out, having no device work: {_listed(names)}")
+            said.append(f"left out, having no device work: {first_few(names, _LISTED)}")
         if several := [str(rank) for rank, own in self.by_number().items() if len(own) > 1]:
-            said.append(f"rank {_listed(several)}: several traces each, added up")
+            said.append(f"rank {first_few(several, _LISTED)}: several traces each, added up")
         return said
-
-
-def _listed(words: list[str]) -> str:
-    return ", ".join(words[:_LISTED]) + f" and {len(words) - _LISTED} more" * (len(words) > _LISTED)

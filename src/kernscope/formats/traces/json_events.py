@@ -16,6 +16,7 @@ import msgspec
 
 from kernscope.formats.traces import blocks, json_repair
 from kernscope.model.errors import UsageError
+from kernscope.model.words import counted
 
 T = TypeVar("T")
 Damage = Counter[Literal["repaired", "dropped", "timeless", "cut_short", "trailing"]]
@@ -190,9 +191,7 @@ def describe(damage: Damage) -> list[str]:
         "trailing": "the text outside the list of events is damaged; what could be read was used",
     }
     return [
-        sentences[fault].format(f"{count:,} event{'s' * (count != 1)}")
-        for fault, count in damage.items()
-        if count
+        sentences[fault].format(counted(count, "event")) for fault, count in damage.items() if count
     ]
 
 

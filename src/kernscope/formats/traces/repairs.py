@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import structs
 
 from kernscope.model.timeline import NONE, Ints, Kind, Timeline
+from kernscope.model.words import counted
 
 _SECOND_NS = 10**9
 # A kernel may overlap the next on its stream a little. One is doubted if it outlasts a later one
@@ -105,4 +106,4 @@ def _overruns(timeline: Timeline, rows: Ints) -> tuple[Ints, Ints]:
 def _listed(timeline: Timeline, rows: Ints) -> str:
     names = list(dict.fromkeys(timeline.name_of(row)[:80] for row in rows[:1000].tolist()))
     shown = ", ".join(names[:_NAMED]) + ", …" * (len(names) > _NAMED)
-    return f"{len(rows):,} event{'s' * (len(rows) != 1)} ({shown})"
+    return f"{counted(len(rows), 'event')} ({shown})"

@@ -16,6 +16,7 @@ from kernscope.model.results import (
     Timing,
 )
 from kernscope.model.suite import SuiteResult
+from kernscope.model.words import counted
 from kernscope.present import evidence, suite, text
 from kernscope.present.cells import duration, word
 from kernscope.present.pages import judged
@@ -29,7 +30,6 @@ from kernscope.present.pages.blocks import (
     sections,
     tabs,
 )
-from kernscope.present.profile_page import counted
 from kernscope.present.results import inputs_of
 from kernscope.present.sections import Table, cut
 

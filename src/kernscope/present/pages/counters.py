@@ -6,6 +6,7 @@ from pathlib import Path
 from kernscope.analysis.counters import diagnosis as limits
 from kernscope.analysis.kernel_names import short_name
 from kernscope.model.profile import Diagnosis, KernelProfile, Metric, MetricValue, ProfileResult
+from kernscope.model.words import counted
 from kernscope.present import profile, profile_metrics
 from kernscope.present.cells import count, duration, named, number, percent, word
 from kernscope.present.kernel_counters import cell_of
@@ -31,7 +32,7 @@ from kernscope.present.pages.blocks import (
     sections,
     tabs,
 )
-from kernscope.present.profile_page import by_heading, counted
+from kernscope.present.profile_page import by_heading
 from kernscope.present.sections import Table, cut, top_of
 
 # As many kernels are shown in full as have this many values together.

@@ -15,6 +15,7 @@ from kernscope.model.results import (
     RunInfo,
     Speedup,
 )
+from kernscope.model.words import counted
 from kernscope.present import evidence, kernel_counters, text
 from kernscope.present.cells import count, duration, named, number, percent, word
 from kernscope.present.pages import counters
@@ -29,7 +30,6 @@ from kernscope.present.pages.blocks import (
     tabs,
 )
 from kernscope.present.pages.distributions import Times, histograms
-from kernscope.present.profile_page import counted
 from kernscope.present.sections import Table, told_apart
 
 SIDES = ("slower", "faster")

@@ -6,9 +6,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from kernscope.formats.run_listing import Run
+from kernscope.model.words import counted
 from kernscope.present.cells import linked, number, word
 from kernscope.present.pages.blocks import Document, sections
-from kernscope.present.profile_page import counted
 from kernscope.present.sections import Table, cut
 
 ROUTE = "/run/"

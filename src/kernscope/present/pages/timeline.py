@@ -9,8 +9,8 @@ from isal import igzip
 from kernscope.analysis.kernel_names import short_name
 from kernscope.analysis.traces.overview import MOST_PANES, MOST_THREADS, Overview, Strip
 from kernscope.formats import documents
+from kernscope.model.words import counted
 from kernscope.present.pages.blocks import Block, Lanes
-from kernscope.present.profile_page import counted
 from kernscope.present.sections import cut
 
 _LONGEST_RANGE = 160

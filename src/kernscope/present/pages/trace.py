@@ -11,6 +11,7 @@ from kernscope.formats.traces.needs import SHORTEST_FRAME_US
 from kernscope.model.gap_analysis import GapAnalysis
 from kernscope.model.program import ProgramReport
 from kernscope.model.trace_report import Breakdown, TraceReport, TraceStage, rank_count
+from kernscope.model.words import counted
 from kernscope.present import gap_analysis, mpi, program, stacks, tracks
 from kernscope.present import trace_tables as tables
 from kernscope.present.cells import named
@@ -31,7 +32,6 @@ from kernscope.present.pages.blocks import (
     sections,
     tabs,
 )
-from kernscope.present.profile_page import counted
 from kernscope.present.sections import Table, cut
 from kernscope.present.text import duration, percent
 from kernscope.present.trace_summary import by_kind, has_operators
