@@ -18,6 +18,7 @@ from kernscope.model.extraction import (
 from kernscope.model.results import Comparison, RunInfo
 from kernscope.model.words import counted, first_few
 from kernscope.present import text
+from kernscope.present.pages.markdown import escaped, one_line
 from kernscope.present.text import duration, percent, plain
 
 _MOST_NAMED = 3
@@ -100,16 +101,12 @@ def note(record: Record) -> str:
         f"this folder checks and times them, and projects the gain. `extract` rewrites `{NOTE}`.",
     ]
     if remarks := [each for each in _remarks(problem) if each[0] != "kept"]:
-        lines += ["", *(f"- {label.capitalize()}: {_escaped(words)}." for label, words in remarks)]
+        lines += ["", *(f"- {label.capitalize()}: {escaped(words)}." for label, words in remarks)]
     return "\n".join(lines) + "\n"
 
 
 def _code(words: str) -> str:
-    return f"`{re.sub('[`|<>]', '?', ' '.join(plain(words).plain.split()))}`"
-
-
-def _escaped(words: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|&!]|\b_", r"\\\g<0>", " ".join(plain(words).plain.split()))
+    return f"`{re.sub('[`|<>]', '?', one_line(words))}`"
 
 
 def _device_of(trace: Traced) -> str:

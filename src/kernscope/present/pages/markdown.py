@@ -47,16 +47,20 @@ def _table(table: Table) -> Iterator[str]:
 
 def _cell(cell: str) -> str:
     """A name is set as code, in which only a backtick and a bar mean anything."""
-    if not (isinstance(cell, Cell) and cell.whole and _one_line(cell)):
+    if not (isinstance(cell, Cell) and cell.whole and one_line(cell)):
         return "–" if cell == "-" else _words(cut(cell, _LONGEST_CELL))
-    name = _one_line(cut(cell, _LONGEST_CELL)).replace("`", "'").replace("|", "¦")
+    name = one_line(cut(cell, _LONGEST_CELL)).replace("`", "'").replace("|", "¦")
     return f"`{name}`"
 
 
 def _words(text: str) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", _one_line(cut(text, _LONGEST_LINE)))
-    return _REFERENCE.sub(r"\g<0>&#8203;", _NUMBERED.sub(r"\1\\", escaped))
+    return _REFERENCE.sub(r"\g<0>&#8203;", escaped(cut(text, _LONGEST_LINE)))
 
 
-def _one_line(text: str) -> str:
+def escaped(text: str) -> str:
+    """On one line, and with nothing in it that is markup."""
+    return _NUMBERED.sub(r"\1\\", _MARKUP.sub(r"\\\g<0>", one_line(text)))
+
+
+def one_line(text: str) -> str:
     return plain(" ".join(text.split())).plain.strip()
