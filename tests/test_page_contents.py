@@ -20,6 +20,7 @@ from kernscope.analysis.traces import overview
 from kernscope.api import pages
 from kernscope.api.report_trace import of_timelines
 from kernscope.cli.main import main
+from kernscope.formats import suite_folder
 from kernscope.formats.traces.builder import Builder
 from kernscope.formats.traces.discovery import discover
 from kernscope.formats.traces.needs import EVERYTHING
@@ -197,7 +198,7 @@ def test_a_summary_keeps_the_terminals_caveats():
     assert [tile.figure for tile in tiles[1:3]] == ["149.0 µs", "48.53 µs"]
 
 
-def test_a_suites_summary_has_its_problems_warnings():
+def test_a_suite_is_shown_with_its_problems_warnings(capsys):
     saved = json.loads(SAVED)
     saved["run"]["warnings"] = ["the test is weak"]
     write("suite/problems/p/run/compare_report.json", json.dumps(saved))
@@ -213,6 +214,11 @@ def test_a_suites_summary_has_its_problems_warnings():
     )
     assert "p: the test is weak" in pages.document_of(suite, folder=Path("suite")).warnings
     assert "shown for 0 of the 1 problems" in pages.document_of(suite, folder=Path()).warnings[0]
+    write("suite/suite_report.json", json.dumps(suite_folder.report(suite)))
+    shutil.copytree("suite", "results/only")
+    for path in ("suite", "suite/suite_report.json", "results"):
+        assert main(["report", path]) == 0
+        assert "p: the test is weak" in capsys.readouterr().err
 
 
 def test_part_of_a_profile_is_not_shown_as_the_whole():

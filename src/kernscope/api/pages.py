@@ -81,6 +81,12 @@ def document_of(
             return serving.of_benchmark(result, requests, profiled, pictures)
 
 
+def suite_warnings(suite: SuiteResult, path: Path) -> list[str]:
+    """A suite's own report has none: they are in its problems'. It was read from `path`."""
+    file = stored_results.report_in(path) if path.is_dir() else path
+    return list(comparison.suite_warnings(suite, _problems(suite, file.parent) if file else {}))
+
+
 def _problems(suite: SuiteResult, folder: Path) -> dict[str, CompareResult]:
     """Those that failed come first. One whose report is gone has only its row."""
     found = {}

@@ -4,7 +4,7 @@ import functools
 import io
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +42,21 @@ def run(arguments: Namespace, function: Callable[..., Any], *paths: str) -> Any:
     else:
         tables = functools.partial(_show_tables, arguments)
         show(arguments.json, result, whole_results.document_of, tables)
-        if not isinstance(result, kernscope.DiffResult):  # whose tables have them
-            warn(getattr(getattr(result, "run", result), "warnings", ()))
+        warn(_warnings(result, paths))
     if arguments.html:
         sys.stdout.flush()
         print(f"Wrote {arguments.html}", file=sys.stderr)
     return result
+
+
+def _warnings(result: Result, paths: Sequence[str]) -> Sequence[str]:
+    if isinstance(result, kernscope.DiffResult):  # whose tables have them
+        return ()
+    if isinstance(result, kernscope.SuiteResult):
+        from kernscope.api import pages
+
+        return pages.suite_warnings(result, Path(paths[0]).expanduser())
+    return getattr(getattr(result, "run", result), "warnings", ())
 
 
 def _serve(arguments: Namespace, function: Callable[..., Any], paths: tuple[str, ...]) -> None:

@@ -165,15 +165,7 @@ def of_suite(result: SuiteResult, comparisons: Mapping[str, CompareResult]) -> D
     gains = [judged.interval(p.name, p.speedup, p.outcome) for p in problems if p.speedup]
     failed = [p for p in problems if p.verdict not in ("correct", "missing", "pending")]
     each = ((name, _problem(own)) for name, own in comparisons.items())
-    warnings = [evidence.INTERRUPTED] if result.interrupted else []
-    for name, own in comparisons.items():
-        warnings += (f"{name}: {line}" for line in _warnings(own.run, own, *own.shapes))
-    judged_count = sum(problem.workspace is not None for problem in result.problems)
-    if len(comparisons) < judged_count:
-        warnings.append(
-            f"details and warnings are shown for {len(comparisons):,} of the {judged_count:,} "
-            "problems that were judged; each has its own report in the suite's folder"
-        )
+    interrupted = [evidence.INTERRUPTED] * result.interrupted
     return Document(
         kind="Suite",
         title=counted(len(result.problems), "problem")
@@ -183,7 +175,7 @@ def of_suite(result: SuiteResult, comparisons: Mapping[str, CompareResult]) -> D
             *(f"{p.name}: {p.reason}" for p in failed[:_NAMED]),
         ],
         passed=result.passed,
-        warnings=warnings,
+        warnings=[*interrupted, *suite_warnings(result, comparisons)],
         sections=sections(
             {
                 "Problems": [table, suite.scores(result)],
@@ -195,6 +187,17 @@ def of_suite(result: SuiteResult, comparisons: Mapping[str, CompareResult]) -> D
         ),
         digest=[suite.scores(result), table],
     )
+
+
+def suite_warnings(result: SuiteResult, comparisons: Mapping[str, CompareResult]) -> Iterator[str]:
+    for name, own in comparisons.items():
+        yield from (f"{name}: {line}" for line in _warnings(own.run, own, *own.shapes))
+    count = sum(problem.workspace is not None for problem in result.problems)
+    if len(comparisons) < count:
+        yield (
+            f"details and warnings are shown for {len(comparisons):,} of the {count:,} "
+            "problems that were judged; each has its own report in the suite's folder"
+        )
 
 
 def _unranked(kernels: tuple[KernelResult, ...]) -> Comparison:
