@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernscope.api.benchmark_traces import EAGER_FOLDER, TRACES, can_go_eager
+from kernscope.api.benchmark_traces import EAGER_FOLDER, can_go_eager
+from kernscope.formats.traces.discovery import TRACES
 from kernscope.model.benchmark import BenchmarkPlan
 from kernscope.present.benchmark import load_words
 from kernscope.serving import launches

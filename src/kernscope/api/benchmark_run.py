@@ -15,8 +15,9 @@ from msgspec import structs
 from kernscope.analysis.serving import figures
 from kernscope.analysis.serving.doubts import doubts
 from kernscope.api import benchmark_traces
-from kernscope.api.benchmark_traces import EAGER_FOLDER, TRACES
+from kernscope.api.benchmark_traces import EAGER_FOLDER
 from kernscope.formats import benchmark_config, benchmark_files, documents
+from kernscope.formats.traces.discovery import TRACES
 from kernscope.hardware import devices, sensors
 from kernscope.model.benchmark import CLIENT_RESULT, REPORT, BenchmarkResult
 from kernscope.model.errors import KernscopeError, MachineError
@@ -187,12 +188,12 @@ class Run:
         _log.info("reading the trace")
         with self._phase("the trace"):
             found = benchmark_traces.first_rank(self._traces, config)
-            if benchmark_traces.hides_shapes(found):
-                eager = benchmark_traces.can_go_eager(self._session) and not self._errors
-                if eager and self._record_eager():
-                    _log.info("reading the eager trace")
-                    found = benchmark_traces.first_rank(self._traces, config)
-            self._update(**benchmark_traces.summary(found, self._warnings))
+            eager = benchmark_traces.can_go_eager(self._session) and not self._errors
+            if eager and benchmark_traces.hides_shapes(found) and self._record_eager():
+                _log.info("reading the eager trace")
+                found = benchmark_traces.first_rank(self._traces, config)
+            self._update(**benchmark_traces.summary(found))
+            self._warnings += found.warnings
             tables = benchmark_traces.tables(found, self._folder, config, self._result.concurrency)
             self._update(tracelens_analysis=tables)
             self._warnings += tables.warnings if tables else ()

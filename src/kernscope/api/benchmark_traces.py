@@ -6,7 +6,7 @@ from typing import Any
 from kernscope.api.gap_analysis import gap_analysis
 from kernscope.api.report import report
 from kernscope.formats import stage_csv, table_files
-from kernscope.formats.traces.discovery import discover
+from kernscope.formats.traces.discovery import CAPTURES, TRACES, discover
 from kernscope.model.benchmark import KernelShare, StageAnalysis, StageFiles
 from kernscope.model.benchmark_config import STAGE_NAMES, BenchmarkConfig
 from kernscope.model.gap_analysis import GapAnalysis
@@ -15,9 +15,8 @@ from kernscope.model.trace_report import TraceReport
 from kernscope.process import files
 from kernscope.serving.session import Session
 
-TRACES = "torch_trace"
 # `report` takes what is under capture_traces for the shapes of graphs, and for no rank.
-EAGER_FOLDER = "capture_traces/eager"
+EAGER_FOLDER = f"{CAPTURES}/eager"
 _BOTTLENECKS = 10
 _HIDDEN_SHARE = 0.05
 
@@ -38,7 +37,7 @@ def hides_shapes(found: TraceReport) -> bool:
     return sum(row.share for row in found.operators if row.origin == "graph") > _HIDDEN_SHARE
 
 
-def summary(found: TraceReport, warnings: list[str]) -> dict[str, Any]:
+def summary(found: TraceReport) -> dict[str, Any]:
     """The fields of a BenchmarkResult that a trace fills."""
     totals: dict[str, tuple[float, int]] = {}
     for row in found.operators if found.clock == "host" else found.kernels:
@@ -49,7 +48,6 @@ def summary(found: TraceReport, warnings: list[str]) -> dict[str, Any]:
         KernelShare(name=name, time_ms=us / 1e3, percent=100 * us / whole, calls=calls)
         for name, (us, calls) in sorted(totals.items(), key=lambda item: -item[1][0])
     )
-    warnings += found.warnings
     return {
         "kernel_summary": kernels,
         "top_bottlenecks": tuple(kernel.name for kernel in kernels[:_BOTTLENECKS]),
@@ -100,7 +98,7 @@ def tables(
         analysis_stages=config.stages,
         trace_dir=str(traces),
         output_dir=str(folder if stages else workspace),
-        capture_folder=str(traces / "capture_traces") if lent else None,
+        capture_folder=str(traces / CAPTURES) if lent else None,
         gpu_arch_platform=found.peaks[0].name if found.peaks else None,
         rank0_trace=source,
         stage_results=stages,

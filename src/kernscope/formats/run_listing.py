@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernscope.formats import stored_results, whole_results
 from kernscope.formats.counters import ncu, rocprof_compute, stored
-from kernscope.formats.traces.discovery import discover
+from kernscope.formats.traces.discovery import CAPTURES, discover
 from kernscope.formats.tracing import run_folder, wall_clock
 from kernscope.model.errors import UsageError
 
@@ -38,7 +38,7 @@ def runs_in(folder: Path) -> dict[str, Run]:
 
 def is_confined(path: Path, root: Path) -> bool:
     """Whether all that `report` would read for `path` lies in `root`."""
-    waiting, seen = [path, path.parent / "capture_traces"], set()
+    waiting, seen = [path, path.parent / CAPTURES], set()
     while waiting:
         real = Path(os.path.realpath(waiting.pop()))
         if not real.is_relative_to(root):

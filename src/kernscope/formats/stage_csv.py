@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from kernscope.formats.table_files import as_csv, of_records
+from kernscope.formats.traces.discovery import TRACES
 from kernscope.model.trace_report import Breakdown, OperatorRow, TraceReport, TraceStage, signature
 from kernscope.model.work import Category
 
@@ -106,7 +107,7 @@ _UNIFIED: Columns = _UNIQUE_ARGS | {
 
 def workload(given: dict[str, int | None], traces: Path) -> str:
     """As in `_ISL1024_OSL512_CONC32`. What is not given is taken from a benchmark's workspace."""
-    known = _variables(traces.parent / "config.yaml") if traces.name == "torch_trace" else {}
+    known = _variables(traces.parent / "config.yaml") if traces.name == TRACES else {}
     sizes = {word: str(known.get(word) if n is None else n) for word, n in given.items()}
     return "".join(f"_{word}{size}" for word, size in sizes.items() if size.isdigit())
 

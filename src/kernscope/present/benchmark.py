@@ -19,6 +19,7 @@ from kernscope.model.words import counted
 from kernscope.present.cells import count, duration, number, percent
 from kernscope.present.sections import Table, show, told_apart
 from kernscope.present.text import plain
+from kernscope.process.secrecy import HIDDEN
 
 _KERNELS = 10
 LATENCIES = {
@@ -83,7 +84,7 @@ def show_plan(console: Console, plan: BenchmarkPlan) -> None:
     for launch in plan.launches:
         console.print()
         console.print(plain(f"# {_PHASES[launch.phase]}", "bold"))
-        secret = [name for name, value in launch.env.items() if "(hidden)" in value]
+        secret = [name for name, value in launch.env.items() if HIDDEN in value]
         if secret:
             console.print(plain(f"# It also gets {', '.join(secret)}, not shown here."))
         settings = [f"{n}={shlex.quote(v)}" for n, v in launch.env.items() if n not in secret]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kernscope.analysis.traces.steps import PROFILER_STEP
 from kernscope.model.trace_report import KernelRow, OperatorRow, TraceReport
 from kernscope.model.words import counted
 from kernscope.present.cells import count, duration, named, number, percent
@@ -135,7 +136,7 @@ def savings(report: TraceReport) -> str:
 
 
 def annotations(report: TraceReport, top: int) -> Iterator[Part]:
-    if not report.stages and (names := [n for n in report.annotations if n != "ProfilerStep"]):
+    if not report.stages and (names := [n for n in report.annotations if n != PROFILER_STEP]):
         listed = ", ".join(cut(name, 40) for name in names[:top]) + ", …" * (len(names) > top)
         yield f"--split-by NAME splits the time by annotation: {listed}"
 

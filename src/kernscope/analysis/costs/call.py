@@ -115,8 +115,8 @@ class Call(Struct, frozen=True):
             raise Unknown
         return found
 
-    def tensors(self, start: int = 0, stop: int | None = None) -> list[Tensor]:
-        places = range(len(self.arguments.types))[start:stop]
+    def tensors(self, start: int = 0) -> list[Tensor]:
+        places = range(start, len(self.arguments.types))
         return [found for place in places if (found := self.optional(place))]
 
     def outputs(self) -> list[Tensor]:

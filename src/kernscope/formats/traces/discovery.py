@@ -14,7 +14,10 @@ from kernscope.process import files
 
 READERS: dict[str, ModuleType] = {"ascend": ascend, "rocprof": rocprof, "kineto": kineto_files}
 
-_CAPTURE = re.compile(r"^(?:capture_traces|graph_capture\w*|capture_graph|cuda_graph_capture)")
+# The folder of a benchmark's workspace that has its traces, and the one there that is of no rank.
+TRACES, CAPTURES = "torch_trace", "capture_traces"
+
+_CAPTURE = re.compile(rf"^(?:{CAPTURES}|graph_capture\w*|capture_graph|cuda_graph_capture)")
 _NOT_RANKS = {
     "a front end's trace": re.compile(r"async_llm"),
     "a merged trace": re.compile(r"^merged[-_.](?!.*(?:rank|tp)[-_]?\d)", re.IGNORECASE),
@@ -51,13 +54,13 @@ class Found(Struct, frozen=True):
 
 def discover(path: Path) -> Found:
     if path.is_dir():
-        inner = path / "torch_trace"
+        inner = path / TRACES
         return _in_folder(inner if inner.is_dir() and any(inner.iterdir()) else path)
     if not path.is_file():
         remedy = "save it to a file first" if path.exists() else files.missing_file(path)
         raise UsageError(f"{path} is not a file or a folder; {remedy}")
     reader, role = _recognise(path) or _refuse(path)
-    beside = path.parent / "capture_traces"
+    beside = path.parent / CAPTURES
     captures = _in_folder(beside, captures_only=True).captures if beside.is_dir() else []
     return Found(path.parent, [READERS[reader].alone(path, role)], captures, [])
 

@@ -22,7 +22,7 @@ T = TypeVar("T")
 Damage = Counter[Literal["repaired", "dropped", "timeless", "cut_short", "trailing"]]
 
 EVENT_LIMIT = 16 << 20
-_TORCH = "traceEvents"
+TORCH_KEY = "traceEvents"
 _SEAM = re.compile(rb'\}\s*,\s*(?=\{\s*"([^"\\]{1,40})"\s*:)')
 _ARRAY_END = re.compile(rb'\}(?=\s*\]\s*(?:,\s*"|\}\s*$|$))')
 # After a bracket that ends the array comes no event, unless a second trace begins.
@@ -59,7 +59,7 @@ class EventArray(Generic[T]):
             seen += block
             bare = not kept.strip() and re.match(rb"\s*\[", seen)
             matches = opening.finditer(seen)
-            if key == _TORCH:  # a user's metadata can have the key too
+            if key == TORCH_KEY:  # a user's metadata can have the key too
                 matches = (m for m in matches if not _is_nested(bytes(kept) + seen[: m.start()]))
             if match := bare or next(matches, None):
                 self.before = bytes(kept) + seen[: match.end()]
@@ -172,12 +172,11 @@ def batches(
     path: Path,
     event_type: type[T],
     warnings: list[str],
-    progress: blocks.Progress | None = None,
-    key: str = _TORCH,
+    progress: blocks.Progress | None,
 ) -> Iterator[list[T]]:
     """Every event of a file, a few thousand at a time."""
     array = EventArray(path, event_type)
-    for events, _ in array.chunks(array.enter(blocks.read(path, warnings, progress), key)):
+    for events, _ in array.chunks(array.enter(blocks.read(path, warnings, progress), TORCH_KEY)):
         yield events
     warnings += describe(array.damage)
 

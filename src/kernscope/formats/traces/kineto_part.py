@@ -13,7 +13,7 @@ import numpy as np
 from kernscope.formats.traces import blocks, kineto_arguments
 from kernscope.formats.traces.builder import Columns, Numbering
 from kernscope.formats.traces.category_scan import all_categories
-from kernscope.formats.traces.json_events import Damage, EventArray, as_array
+from kernscope.formats.traces.json_events import TORCH_KEY, Damage, EventArray, as_array
 from kernscope.formats.traces.kineto_arguments import Args
 from kernscope.formats.traces.kineto_events import (
     EVENT_TYPES,
@@ -71,7 +71,7 @@ def read(path: Path, start: int, stop: int | None, needs: Needs, progress: block
     array = EventArray(path, EVENT_TYPES[needs.arguments], maker.shortcut)
     text = blocks.read(path, warnings, progress, start, stop)
     if not start:
-        text = array.enter(text, "traceEvents")
+        text = array.enter(text, TORCH_KEY)
     for events, chunk in array.chunks(text, last=stop is None):
         maker.add(events, chunk)
     return Part(
