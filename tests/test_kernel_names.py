@@ -9,12 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import shared
 
-from kernscope.analysis.kernel_names import (
-    category_of_kernel,
-    is_communication,
-    is_runtime_copy,
-    short_name,
-)
+from kernscope.analysis.kernel_categories import category_of_kernel
+from kernscope.analysis.kernel_names import is_communication, is_runtime_copy, short_name
 from kernscope.analysis.symbols import parse
 
 MULTIPLY = (

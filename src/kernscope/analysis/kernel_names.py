@@ -2,10 +2,7 @@
 
 import re
 
-from kernscope.analysis.kernel_categories import category_of_kernel
 from kernscope.analysis.symbols import Symbol, parse
-
-__all__ = ["NAME_WIDTH", "category_of_kernel", "is_communication", "is_runtime_copy", "short_name"]
 
 NAME_WIDTH = 72
 _NAMESPACE = re.compile(r"\b(?:at::native|at|std|c10|at_cuda_detail|ROCPRIM_\d+_NS(?:::detail)?)::")

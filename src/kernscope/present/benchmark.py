@@ -1,7 +1,7 @@
 """A serving benchmark, and a dry run of one, as a terminal shows them."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
@@ -95,6 +95,16 @@ def show_plan(console: Console, plan: BenchmarkPlan) -> None:
 
 def headline(result: BenchmarkResult) -> LoadPoint | None:
     return next((p for p in result.points if p.concurrency == result.concurrency), None)
+
+
+def curve(
+    points: Sequence[LoadPoint], latency: str, statistic: str
+) -> Iterator[tuple[float, float, int]]:
+    """Each load's latency in milliseconds, its output throughput, and its concurrency."""
+    for point in points:
+        ms = getattr(getattr(point.latency, latency, None), f"{statistic}_ms", None)
+        if point.throughput and ms is not None:
+            yield ms, point.throughput.output_throughput, point.concurrency
 
 
 def sound_points(result: BenchmarkResult) -> list[LoadPoint]:

@@ -33,11 +33,17 @@ def findings(result: DiffResult) -> Iterator[str]:
         yield f"Of {counts.total()} latencies: {', '.join(each)}."
 
 
+def by_load(result: DiffResult) -> dict[int, list[ServingChange]]:
+    loads: dict[int, list[ServingChange]] = {}
+    for row in result.serving:
+        loads.setdefault(row.concurrency, []).append(row)
+    return loads
+
+
 def show_serving(console: Console, result: DiffResult) -> None:
-    for concurrency in dict.fromkeys(row.concurrency for row in result.serving):
-        cells = (cells_of(row) for row in result.serving if row.concurrency == concurrency)
+    for concurrency, own in by_load(result).items():
         rows: list[list[str | Text]] = [
-            [name, text.word(word), *rest] for name, word, *rest in cells
+            [name, text.word(word), *rest] for name, word, *rest in map(cells_of, own)
         ]
         console.print()
         titles = [f"At CONC {concurrency}", "Outcome"], COLUMNS

@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 
 from kernscope.model.benchmark import BenchmarkResult
-from kernscope.present.benchmark import CURVES, load_words, sound_points
+from kernscope.present.benchmark import CURVES, curve, load_words, sound_points
 from kernscope.present.plotting import encoded, house_style
 
 _LINES = {"median": ("#0072B2", "o-"), "p99": ("#D55E00", "s--")}
@@ -20,12 +20,7 @@ def png(result: BenchmarkResult) -> bytes | None:
         for number, (name, title) in enumerate(CURVES.items(), start=1):
             axes = figure.add_subplot(1, len(CURVES), number)
             for statistic, (colour, form) in _LINES.items():
-                marks = [
-                    (ms, point.throughput.output_throughput, point.concurrency)
-                    for point in points
-                    if point.throughput
-                    and (ms := getattr(getattr(point.latency, name), f"{statistic}_ms")) is not None
-                ]
+                marks = list(curve(points, name, statistic))
                 axes.plot(
                     [m[0] for m in marks],
                     [m[1] for m in marks],

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kernscope.analysis.costs import category_of_operator
-from kernscope.analysis.kernel_names import category_of_kernel
+from kernscope.analysis.kernel_categories import category_of_kernel
 from kernscope.analysis.traces.donors import Lent, Run
 from kernscope.model.timeline import Arguments, Ints
 from kernscope.model.work import PRODUCTS

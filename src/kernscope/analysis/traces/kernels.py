@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec import Struct
 
-from kernscope.analysis.kernel_names import category_of_kernel, short_name
+from kernscope.analysis.kernel_categories import category_of_kernel
+from kernscope.analysis.kernel_names import short_name
 from kernscope.analysis.traces import columns
 from kernscope.model.activity import KernelTime
 from kernscope.model.timeline import Ints, Timeline

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernscope.analysis.kernel_names import category_of_kernel, short_name
+from kernscope.analysis.kernel_categories import category_of_kernel
+from kernscope.analysis.kernel_names import short_name
 from kernscope.analysis.traces import columns
 from kernscope.analysis.traces.launches import Launches
 from kernscope.analysis.traces.nesting import Nesting

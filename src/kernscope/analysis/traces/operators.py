@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 from numpy.typing import NDArray
 
 from kernscope.analysis import costs
-from kernscope.analysis.kernel_names import category_of_kernel
+from kernscope.analysis.kernel_categories import category_of_kernel
 from kernscope.analysis.traces import columns
 from kernscope.analysis.traces.attribution import Attribution, Signature
 from kernscope.analysis.traces.kernels import Durations
@@ -77,7 +77,7 @@ class Calls:
         is_sample = np.zeros(len(first), bool)
         is_sample[samples] = True
         pieces = np.flatnonzero(is_sample[self._call])
-        self._models: list[tuple[_Key, Cost | None, Peaks | None]] = []
+        self._models: list[tuple[_Key, Cost | None, tuple[float, float] | None]] = []
         for number, own in columns.groups(self._group[self._call[pieces]]):
             sample = samples[number]
             each = attribution.signatures[signature[sample]]
@@ -86,7 +86,9 @@ class Calls:
             if not each.wraps and each.origin not in BY_NAME:
                 at = steps.steps[step[sample]] if step[sample] != NONE else None
                 cost = costs.cost_of(each.name, each.arguments, at, names * launches.on_device)
-            self._models.append((_key(each, cost), cost, roofs[roof[sample]]))
+            own_peaks = roofs[roof[sample]]
+            bounds = _bounds_ns(cost, own_peaks) if cost and own_peaks else None
+            self._models.append((_key(each, cost), cost, bounds))
 
     def piece_times(self) -> Ints:
         """Beside `Launches.rows`: each piece's time, less what others of its call overlap."""
@@ -94,8 +96,7 @@ class Calls:
 
     def each(self) -> tuple[Ints, Ints, NDArray[np.float64]]:
         """For each call its first piece, its time, and its roofline, which may be NaN."""
-        bounds = (cost and peaks and _bounds_ns(cost, peaks) for _, cost, peaks in self._models)
-        rooflines = np.array([max(each) if each else np.nan for each in bounds], float)
+        rooflines = np.array([max(each) if each else np.nan for _, _, each in self._models], float)
         return self._first, self._call_time, rooflines[self._group]
 
     def sums(self, chosen: Mask | None = None) -> Iterator[tuple[_Key, _Sums]]:
@@ -111,10 +112,9 @@ class Calls:
         launches = np.bincount(group, minlength=len(self._models))
         times = self._call_time[calls]
         for number, own in columns.groups(self._group[calls]):
-            key, cost, peaks = self._models[number]
+            key, cost, bounds = self._models[number]
             sums = _Sums(Durations.of(times[own]), int(launches[number]))
             sums.kernels.update(kernels.get(number))
-            bounds = cost and peaks and _bounds_ns(cost, peaks)
             sums.roofline_ns = len(own) * max(bounds) if bounds else None
             if cost:
                 sums.flops, sums.bytes = len(own) * cost.flops, len(own) * cost.bytes

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from kernscope.analysis.kernel_names import category_of_kernel, is_runtime_copy
+from kernscope.analysis.kernel_categories import category_of_kernel
+from kernscope.analysis.kernel_names import is_runtime_copy
 from kernscope.analysis.traces import columns
 from kernscope.analysis.traces.nesting import Nesting
 from kernscope.model.recording import FUNCTION, MPI, Pane

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from kernscope.analysis.costs import category_of_operator, lists, moves
 from kernscope.analysis.costs.call import OLD_SCALARS
-from kernscope.analysis.kernel_names import category_of_kernel
+from kernscope.analysis.kernel_categories import category_of_kernel
 from kernscope.analysis.traces import columns, idle, steps
 from kernscope.analysis.traces.attribution import Signature, attribute
 from kernscope.analysis.traces.graphs import Lender

@@ -43,7 +43,7 @@ def of_diff(result: DiffResult) -> Document:
     tables = {"Operators": result.operators, "Operators by shape": shapes}
     moved = result.kernels if is_results else diff.changed(result.operators or result.kernels)
     noun = "Operator" if result.operators else "Kernel"
-    loads = [(f"CONC {conc}", rows) for conc, rows in _loads(result).items()]
+    loads = [(f"CONC {conc}", rows) for conc, rows in serving_diff.by_load(result).items()]
     return Document(
         kind="Diff",
         title=" → ".join(_told_apart(result.before, result.after)),
@@ -169,13 +169,6 @@ def _metrics(result: DiffResult) -> list[Block]:
     return found and [*found, "Metrics are as they read, with no test against noise."]
 
 
-def _loads(result: DiffResult) -> dict[int, list[ServingChange]]:
-    loads: dict[int, list[ServingChange]] = {}
-    for row in result.serving:
-        loads.setdefault(row.concurrency, []).append(row)
-    return loads
-
-
 def _serving_table(rows: Sequence[ServingChange], noun: str) -> Table:
     cells = (
         [name, word(outcome), *rest] for name, outcome, *rest in map(serving_diff.cells_of, rows)
@@ -196,7 +189,10 @@ def _serving(rows: Sequence[ServingChange]) -> Iterator[Block]:
 
 
 def _curves(result: DiffResult) -> list[Block]:
-    loads = {conc: {row.name: row for row in rows} for conc, rows in sorted(_loads(result).items())}
+    loads = {
+        conc: {row.name: row for row in rows}
+        for conc, rows in sorted(serving_diff.by_load(result).items())
+    }
 
     def curve(name: str, side: str, field: str) -> Curve:
         points = []

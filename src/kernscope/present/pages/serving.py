@@ -111,13 +111,9 @@ def _curves(result: BenchmarkResult) -> list[Block]:
         return [alone] * (len(result.points) == 1)
 
     def marks(name: str, statistic: str) -> Iterator[Point]:
-        for point in points:
-            ms = getattr(getattr(point.latency, name, None), f"{statistic}_ms", None)
-            if point.throughput and ms is not None:
-                tokens = point.throughput.output_throughput
-                tip = f"CONC {point.concurrency}\n{rate(tokens)} tokens/s"
-                tip += f"\n{statistic} {milliseconds(ms)}"
-                yield Point(ms, tokens, str(point.concurrency) * (statistic == "median"), tip)
+        for ms, tokens, concurrency in benchmark.curve(points, name, statistic):
+            tip = f"CONC {concurrency}\n{rate(tokens)} tokens/s\n{statistic} {milliseconds(ms)}"
+            yield Point(ms, tokens, str(concurrency) * (statistic == "median"), tip)
 
     def plot(name: str, title: str) -> Plot:
         curves = [
