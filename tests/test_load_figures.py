@@ -1,6 +1,7 @@
 """The arithmetic of a load: its figures, their intervals, its doubts, and the diff of two."""
 
 import heapq
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import write
 import kernscope
 from kernscope.analysis.serving.doubts import doubts
 from kernscope.analysis.serving.figures import headline, point_of
+from kernscope.formats import benchmark_files
 from kernscope.model.requests import Recording, Request
 
 
@@ -61,6 +63,12 @@ def test_figures_follow_the_definitions():
     assert (latency.itl.mean_ms, latency.itl.samples) == approx((200, 2))
     assert latency.e2el.mean_ms == approx(400)
     assert (point.failures, point.is_sound) == ({"it broke": 1}, False)
+
+
+def test_the_half_line_that_a_killed_run_leaves_is_passed_over():
+    whole = b"".join(benchmark_files.request_lines(recording([request(0, [0.1, 0.3])] * 2)))
+    found = benchmark_files.read_requests(Path(write("requests.jsonl", whole[:-9].decode())))
+    assert [list(each.chunks) for each in found[1]] == [[0.1, 0.3]]
 
 
 def test_what_was_not_measured_is_none():

@@ -483,6 +483,14 @@ def test_ascends_timeline_alone():
     assert links[timeline.rows(Kind.KERNEL)[0]] == links[timeline.rows(Kind.CALL)[1]] != NONE
 
 
+def test_damaged_notes_beside_an_ascend_table_do_not_stop_it_being_read():
+    save("a_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv", TASKS)
+    for name in ("profiler_info_5.json", "profiler_metadata.json", "info.json.0"):
+        Path("a_ascend_pt", name).write_text('{"rank_id": ')
+    (found,) = load_folder(ascend, ".")
+    assert (found.rank, found.world_size, kernel_sum(found)) == (5, None, (2, 1288241))
+
+
 def test_a_folder_gives_each_ascend_process_once():
     summary = [[*TASKS[0][:1], "Op Name", "OP Type", "Task Type", "Task Start Time(us)"]]
     summary[0] += ["Task Duration(us)", *TASKS[0][6:]]

@@ -74,7 +74,7 @@ def read_requests(file: Path) -> dict[int, list[Request]]:
         for text in lines:
             try:
                 line = decoder.decode(text)
-            except ValueError:
+            except (msgspec.DecodeError, UnicodeDecodeError):
                 continue
             if line.chunks_ms and not line.error:
                 chunks = array("d", (np.array(line.chunks_ms) / 1e3).tobytes())

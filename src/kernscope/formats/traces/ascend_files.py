@@ -130,6 +130,6 @@ def _field(path: Path, *keys: str | int) -> Any:
         value = msgspec.json.decode(path.read_bytes())
         for key in keys:
             value = value[key]
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+    except (OSError, msgspec.DecodeError, ValueError, LookupError, TypeError, RecursionError):
         return None
     return value
