@@ -13,7 +13,6 @@ from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.collect.counters import amd_plan
 from kernscope.collect.counters.amd_plan import ACCUMULATED
 from kernscope.collect.counters.base import CountersUnavailableError, Program, ProgramFailedError
-from kernscope.collect.counters.wrapping import run_under
 from kernscope.collect.rocprofv3 import Rocprofv3
 from kernscope.formats.counters.amd_device import Claims
 from kernscope.formats.counters.rocprofv3 import read_run
@@ -87,10 +86,12 @@ class RocprofCounters:
     ) -> Workload:
         folder = folder.absolute()
         flags = [*self._requesting(counters, folder), *self._filter(kernels)]
-        output, failure = run_under(self._tool.words(folder, flags), program, folder)
-        if failure:
-            said = [line.strip() for line in output.splitlines() if _REFUSAL.search(line)]
-            raise _unavailable(f"refused the counters ({said[-1][-200:]})") if said else failure
+        try:
+            program.run(self._tool.words(folder, flags))
+        except ProgramFailedError as error:
+            if said := [*filter(_REFUSAL.search, error.output.splitlines())]:
+                raise _unavailable(f"refused the counters ({said[-1].strip()[-200:]})") from None
+            raise
         workload = read_run(folder, self._claims)
         wanted = [at for at, name in enumerate(workload.names) if not kernels or name in kernels]
         if wanted and not workload.counters():

@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import structs
 
 from kernscope.collect.counters.base import CountersUnavailableError, Program, ProgramFailedError
-from kernscope.collect.counters.wrapping import run_under
 from kernscope.formats.counters import ascend
 from kernscope.formats.counters.ascend_sets import CYCLES, SETS
 from kernscope.hardware import tools
@@ -65,10 +64,12 @@ class MsprofCounters:
     def _run(self, program: Program, folder: Path, metrics: str | None) -> Workload:
         recording = folder.absolute() / "msprof"
         wrapper = words(self._msprof, recording, metrics)
-        output, failure = run_under(wrapper, program, folder)
+        try:
+            output = program.run(wrapper)
+        except ProgramFailedError as error:
+            _check(program, error.output, wrapper)
+            raise
         _check(program, output, wrapper)
-        if failure:
-            raise failure
         try:
             return ascend.read(recording)
         except UsageError as error:

@@ -19,6 +19,17 @@ class CountersUnavailableError(KernscopeError):
     """This machine gives no counters. The message has the remedy; times can still be had."""
 
 
+class ProgramFailedError(KernscopeError):
+    """The profiled program, or the vendor's tool around it, did not end well.
+
+    `output` is the end of what both printed in that run.
+    """
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
 class Program(Struct, kw_only=True):
     """A command that can be run again and again. Its output is appended to `log`."""
 
@@ -43,16 +54,12 @@ class Program(Struct, kw_only=True):
         if done.status != 0:
             said = children.telling_line(done.output)
             how = children.describe_exit(done.status, self.timeout)
-            raise ProgramFailedError(f"{self} {how}" + (f": {said}" if said else ""))
+            raise ProgramFailedError(f"{self} {how}" + (f": {said}" if said else ""), done.output)
         return done.output
 
     def execute(self, argv: Sequence[str], env: Mapping[str, str]) -> children.Finished:
         whole = children.environment({**self.env, **env})
         return children.run(argv, timeout=self.timeout, log=self.log, cwd=self.cwd, env=whole)
-
-
-class ProgramFailedError(KernscopeError):
-    """The profiled program, or the vendor's tool around it, did not end well."""
 
 
 class CounterCollector(Protocol):
