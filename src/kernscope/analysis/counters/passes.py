@@ -8,14 +8,11 @@ from msgspec import structs
 from kernscope.analysis.counters import choice
 from kernscope.analysis.kernel_names import short_name
 from kernscope.model.matching import matched
-from kernscope.model.timeline import NONE, Ints, Mask
+from kernscope.model.reruns import SAME_WORK, TIME_FACTOR, TIME_SLACK_NS, at_rows, beyond
+from kernscope.model.timeline import NONE, Mask
 from kernscope.model.workload import Floats, Workload
 
-# A kernel that waits in a loop runs a few more or fewer instructions each time.
-_SAME_WORK = 0.02
-# Counters make a launch a few µs longer, and serialise those that overlapped.
-_TIME_FACTOR, _TIME_SLACK_NS = 1.5, 20_000
-# A smaller gap is joined, and from this size it is named, in a kernel with this share of the time.
+# Times that are joined are still named from this gap on, in a kernel with this share of the time.
 _DOUBTED_FACTOR, _DOUBTED_SLACK_NS, _DOUBTED_SHARE = 1.15, 5_000, 0.01
 
 
@@ -43,13 +40,13 @@ def join(
             timed.rows_of(surplus) | (rows == NONE), "its launches differed in number or in grid"
         )
         clock = "T" if "T" in run.columns else "duration"
-        ours, theirs = columns.get(clock, timed.column(clock)), _at(run.column(clock), rows)
+        ours, theirs = columns.get(clock, timed.column(clock)), at_rows(run.column(clock), rows)
         if clock == "duration":
             counted_times.append(theirs)
-        beyond = np.maximum(theirs, ours) - _TIME_FACTOR * np.minimum(theirs, ours)
-        differ(_much(timed, beyond - _TIME_SLACK_NS, ours), "its times differed")
+        gap = beyond(ours, theirs, TIME_FACTOR) - TIME_SLACK_NS
+        differ(_much(timed, gap, ours), "its times differed")
         for name in (name for name in run.columns if name not in timed.columns):
-            values = _at(run.columns[name], rows)
+            values = at_rows(run.columns[name], rows)
             if name in witnesses and name in columns:
                 gap = np.abs(values - columns[name])
                 differ(_much(timed, gap, columns[name]), f"its {name} differed")
@@ -76,7 +73,7 @@ def _doubts(timed: Workload, counted_times: Sequence[Floats], joined: Mask) -> l
         np.bincount(timed.kernel[rows], values[rows], len(timed.names))
         for values in (duration, counted, np.ones(len(timed)))
     )
-    gap = np.maximum(ours, theirs) - _DOUBTED_FACTOR * np.minimum(ours, theirs)
+    gap = beyond(ours, theirs, _DOUBTED_FACTOR)
     totals = choice.totals(timed)
     odd = np.flatnonzero(
         (gap > _DOUBTED_SLACK_NS * launches) & (totals >= _DOUBTED_SHARE * totals.sum())
@@ -92,13 +89,9 @@ def _doubts(timed: Workload, counted_times: Sequence[Floats], joined: Mask) -> l
     ]
 
 
-def _at(values: Floats, rows: Ints) -> Floats:
-    return np.append(values, np.nan)[rows]
-
-
 def _much(timed: Workload, gap: Floats, size: Floats) -> Mask:
     """The rows of the kernels whose gaps add up to a telling share of their size."""
     known = ~np.isnan(gap)
     gaps = np.bincount(timed.kernel, np.where(known, gap.clip(0), 0))
     sizes = np.bincount(timed.kernel, np.where(known, size, 0))
-    return np.asarray((gaps > _SAME_WORK * sizes)[timed.kernel])
+    return np.asarray((gaps > SAME_WORK * sizes)[timed.kernel])

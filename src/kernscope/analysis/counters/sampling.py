@@ -7,6 +7,7 @@ import numpy as np
 from kernscope.analysis.counters import choice
 from kernscope.analysis.kernel_names import short_name
 from kernscope.model.matching import combined, sized_kernels
+from kernscope.model.reruns import beyond
 from kernscope.model.timeline import Ints, Mask
 from kernscope.model.workload import Floats, Workload
 
@@ -49,7 +50,7 @@ def untypical(workload: Workload) -> list[str]:
             np.bincount(workload.kernel, w * np.nan_to_num(t)) / np.bincount(workload.kernel, w)
             for t, w in ((own, weights), (duration, ~np.isnan(duration)))
         )
-    gap = np.maximum(some, every) - _TYPICAL_FACTOR * np.minimum(some, every)
+    gap = beyond(some, every, _TYPICAL_FACTOR)
     odd = sorted(np.flatnonzero(gap > _TYPICAL_SLACK_NS), key=choice.places(workload).__getitem__)
     if not odd:
         return []

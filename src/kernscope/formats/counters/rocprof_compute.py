@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from kernscope.formats.counters import amd_launches, amd_system
+from kernscope.formats.counters import amd_passes, amd_system
 from kernscope.formats.counters.amd_launches import Tally
 from kernscope.formats.counters.amd_tables import DispatchTable, top_of
 from kernscope.model.errors import UsageError
@@ -103,7 +103,7 @@ def _read_tables(paths: list[Path]) -> Workload:
         passes.append(_from_records(tally))
     if not passes and warnings:
         raise UsageError(warnings[0].removeprefix("a pass is left out: "))
-    workload = amd_launches.joined(passes or [tally.workload()])
+    workload = amd_passes.joined(passes or [tally.workload()])
     columns = {name: v for name, v in workload.columns.items() if not np.isnan(v).all()}
     return structs.replace(workload, columns=columns, warnings=(*warnings, *workload.warnings))
 
@@ -120,7 +120,7 @@ def _from_records(tally: Tally) -> Workload:
         rows: dict[bytes, list[int]] = defaultdict(list)
         for row in np.argsort(seen.dispatch, kind="stable"):
             rows[kinds[row].tobytes()].append(row)
-        merged = amd_launches.joined([seen.take(np.array(run)) for run in rows.values()])
+        merged = amd_passes.joined([seen.take(np.array(run)) for run in rows.values()])
     return structs.replace(merged, dispatch=np.arange(len(merged)))
 
 
@@ -152,4 +152,4 @@ def _completed(workload: Workload, path: Path, column: str) -> Workload:
         return structs.replace(workload, warnings=(*workload.warnings, f"left out: {error}"))
     other = other.take(np.argsort(other.dispatch, kind="stable"))
     workload = structs.replace(workload, warnings=(*workload.warnings, *other.warnings))
-    return amd_launches.with_columns(workload, other, [column])
+    return amd_passes.with_columns(workload, other, [column])

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from kernscope.formats import csv_table
-from kernscope.formats.counters import amd_launches, amd_records
+from kernscope.formats.counters import amd_launches, amd_passes, amd_records
 from kernscope.formats.counters.amd_device import Agent, Claims, identified
 from kernscope.formats.counters.amd_tables import DispatchTable, top_of
 from kernscope.formats.csv_table import Columns, Table
@@ -61,7 +61,7 @@ def read(path: Path) -> Workload:
             if warnings
             else f"{path} has no dispatches with counters; check rocprofv3's kernel filter"
         )
-    workload = amd_launches.joined([_side_by_side(processes) for processes in runs.values()])
+    workload = amd_passes.joined([_side_by_side(processes) for processes in runs.values()])
     if np.isnan(workload.column("duration")).all() and not workload.warnings:
         warnings.append(
             "the counters have no timestamps, as in ROCm 6.2, so there are no times and no rates; "
@@ -96,12 +96,12 @@ def gpus_beside(path: Path) -> list[int]:
 
 
 def _traced(trace: Path) -> Workload:
-    workload = _by_launch(DispatchTable(trace).read())
+    workload = _table(trace)
     beside = _sibling(trace, _TRACE, _COUNTERS)
     if beside and beside.stat().st_size:
-        counted = _by_launch(DispatchTable(beside).read())
+        counted = _table(beside)
         counted = structs.replace(counted, process=np.zeros(len(counted), np.int64))
-        workload = amd_launches.with_columns(workload, counted, list(counted.columns))
+        workload = amd_passes.with_columns(workload, counted, list(counted.columns))
         workload = structs.replace(workload, warnings=workload.warnings + counted.warnings)
     return workload
 
@@ -144,13 +144,17 @@ def _read_counters(path: Path) -> tuple[Workload, _Agents]:
         return amd_records.read_database(path)
     if top.lstrip().startswith(b"{"):
         return amd_records.read_json(path)
-    workload = _by_launch(DispatchTable(path).read())
+    workload = _table(path)
     trace = _sibling(path, _COUNTERS, _TRACE)
     if trace and len(workload) and "duration" not in workload.columns:
-        timed = _by_launch(DispatchTable(trace).read())
+        timed = _table(trace)
         timed = structs.replace(timed, process=np.full(len(timed), workload.process[0]))
-        workload = amd_launches.with_columns(workload, timed, list(LAUNCH_COLUMNS))
+        workload = amd_passes.with_columns(workload, timed, list(LAUNCH_COLUMNS))
     return workload, _agents_beside(path, _COUNTERS)
+
+
+def _table(path: Path) -> Workload:
+    return _by_launch(DispatchTable(path).read())
 
 
 def _by_launch(workload: Workload) -> Workload:
