@@ -85,11 +85,11 @@ def _metrics(run: Run, plan: CounterPlan, gpu: Gpu) -> list[Metric]:
     sheet = sheet_of(gpu.kind, gpu.architecture)
     if plan.roof_only:
         return choice.named_metrics(catalog.ROOFLINE)
-    known = [*catalog.METRICS.values(), *sheet.extras]
+    known = sheet.metrics(panels=True)
     aliases = magpie_metrics.aliases(plan.backend, known)
     names = list(plan.metrics)
     if not names:
-        names += (metric.name for metric in known if not metric.id)
+        names += (metric.name for metric in sheet.metrics(panels=False))
         names += () if plan.blocks else aliases.values()
         names += magpie_metrics.NCU_THROUGHPUTS * (plan.backend == plan.asked == "ncu")
     ours = {metric.name for metric in known}

@@ -161,7 +161,7 @@ class _Wishes(Struct, frozen=True):
                 raise UsageError(f"--metrics: {lacking[0]}; leave it out")
             return metrics, []
         if self.preset is None:
-            return [*catalog.METRICS.values(), *(e for e in sheet.extras if not e.id)], []
+            return sheet.metrics(panels=False), []
         metrics = choice.named_metrics(self.preset)
         return metrics, _lacking(metrics, sheet) if self.warn else []
 
@@ -170,7 +170,7 @@ class _Wishes(Struct, frozen=True):
         metrics = [] if self.time_only else self.of(gpu)[0]
         # AMD's panels double the passes, so they are collected only for a later `report -b`.
         if self.saved and not self.named and self.preset is None:
-            metrics = [*metrics, *sheet.extras]
+            metrics = sheet.metrics(panels=True)
         return choice.counters_of(metrics, sheet)
 
 

@@ -98,7 +98,7 @@ def _metrics(workload: Workload, chosen: Choice) -> list[Metric]:
     asked = [*_blocks(workload, sheet, chosen.block), *choice.named_metrics(names, sheet, counters)]
     if names or chosen.block:
         return list({metric.name: metric for metric in asked}.values())
-    shown = [*catalog.METRICS.values(), *sheet.extras]
+    shown = sheet.metrics(panels=True)
     if len(counters) > _FEW_COUNTERS:
         used = set(sheet.counters((metric.name for metric in shown), fallbacks=True))
         counters = [name for name in counters if name not in used]
@@ -106,8 +106,7 @@ def _metrics(workload: Workload, chosen: Choice) -> list[Metric]:
 
 
 def _blocks(workload: Workload, sheet: Sheet, blocks: Sequence[str]) -> list[Metric]:
-    every = [*catalog.METRICS.values(), *sheet.extras]
-    every += map(choice.counter_metric, workload.counters())
+    every = [*sheet.metrics(panels=True), *map(choice.counter_metric, workload.counters())]
     found: list[Metric] = []
     for block in (word.strip() for given in blocks for word in str(given).split(",")):
         if named := [m for m in every if block.lower() in (m.name.lower(), m.category.lower())]:

@@ -6,6 +6,7 @@ from rich.console import Console
 
 from kernscope.model.profile import KernelProfile, Metric, ProfileResult
 from kernscope.model.results import NOT_ASKED_FOR, KernelResult
+from kernscope.present.profile_metrics import add_findings
 from kernscope.present.profile_page import Page, figure, scale_of
 from kernscope.present.sections import cut, told_apart
 from kernscope.present.text import percent, short_name
@@ -95,6 +96,4 @@ def _diagnoses(page: Page, profile: ProfileResult, of: Sequence[KernelProfile], 
         if diagnosis.index in shown:
             style = "green" if diagnosis.at_roof else ""
             page.prose(f"{whose}{short_name(diagnosis.name)}: {diagnosis.verdict}", style=style)
-            for finding in diagnosis.findings:
-                page.prose(f"- {finding.evidence}", 2, "yellow")
-                page.prose(f"Try: {finding.change}", 4)
+            add_findings(page, diagnosis.findings, 2)

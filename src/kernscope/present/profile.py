@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from rich.console import Console
 
+from kernscope.analysis.counters.catalog import spec_name
 from kernscope.model.profile import Diagnosis, Gpu, KernelProfile, ProfileResult, RooflinePoint
 from kernscope.present import profile_metrics
 from kernscope.present.profile_page import Page, counted, crowding_panels, figure
@@ -263,8 +264,7 @@ def _points(page: Page, points: Sequence[RooflinePoint], names: dict[int, str], 
 
 
 def roof_name(key: str) -> str:
-    unit, _, kind = key.partition("_")
-    return LEVELS.get(key) or f"{unit} {kind.upper()}".strip()
+    return LEVELS.get(key) or spec_name(key)
 
 
 def _diagnoses(page: Page, result: ProfileResult, names: dict[int, str], most: int | None) -> None:
@@ -280,6 +280,4 @@ def _diagnoses(page: Page, result: ProfileResult, names: dict[int, str], most: i
         share = "" if diagnosis.share is None else f", {percent(diagnosis.share)} of the time"
         page.line(page.fitted(f"  Kernel {diagnosis.index}{share}: {name}"), "cyan")
         page.prose(diagnosis.verdict, 4, "green" if diagnosis.at_roof else "")
-        for finding in diagnosis.findings:
-            page.prose(f"- {finding.evidence}", 4, "yellow")
-            page.prose(f"Try: {finding.change}", 6)
+        profile_metrics.add_findings(page, diagnosis.findings, 4)

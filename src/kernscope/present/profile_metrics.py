@@ -1,9 +1,9 @@
-"""One kernel's metrics, under their headings."""
+"""One kernel's metrics, under their headings, and the flaws that they show."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
 from kernscope.analysis.counters.sheets import sheet_of
-from kernscope.model.profile import Metric, MetricValue, ProfileResult
+from kernscope.model.profile import Finding, Metric, MetricValue, ProfileResult
 from kernscope.present.profile_page import Page, by_heading, figure, label_of, listed, scale_of
 from kernscope.present.text import percent
 
@@ -56,6 +56,12 @@ def known(
 def add_absent(page: Page, result: ProfileResult, reasons: Mapping[str, str]) -> None:
     for line in absences(result, reasons):
         page.prose(line, 2, "dim")
+
+
+def add_findings(page: Page, findings: Iterable[Finding], indent: int) -> None:
+    for finding in findings:
+        page.prose(f"- {finding.evidence}", indent, "yellow")
+        page.prose(f"Try: {finding.change}", indent + 2)
 
 
 def absences(result: ProfileResult, reasons: Mapping[str, str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from msgspec import structs
 
+from kernscope.analysis.counters.catalog import spec_title
 from kernscope.analysis.kernel_names import short_name
 from kernscope.model.profile import MemoryLevel, ProfileResult, Roof, RooflinePoint, Roofs
 
@@ -154,7 +155,7 @@ def _draw_ceilings(
         level = math.log(roof.value / bottom) / math.log(top / bottom)
         place = min(level, place - _ROW / _PLOT_HEIGHT)
         axes.annotate(
-            f"{_title(spec)}: {_rate(roof.value, spec)} ({roof.basis})",
+            f"{spec_title(spec)}: {_rate(roof.value, spec)} ({roof.basis})",
             (1, level),
             (1.03, place),
             xycoords="axes fraction",
@@ -192,7 +193,7 @@ def _row(figure: Figure, inches: float, text: str, marker: str | None = None) ->
 
 
 def _work(point: RooflinePoint) -> str:
-    return f"{_rate(point.gflops, point.spec):>15}, mostly {_title(point.spec)}"
+    return f"{_rate(point.gflops, point.spec):>15}, mostly {spec_title(point.spec)}"
 
 
 def _is_low(spec: str) -> bool:
@@ -201,11 +202,6 @@ def _is_low(spec: str) -> bool:
 
 def _drawable(value: float) -> bool:
     return 1e-30 < value < 1e30
-
-
-def _title(spec: str) -> str:
-    unit, _, kind = spec.partition("_")
-    return f"{unit.title()} {kind.upper()}"
 
 
 def _rate(gflops: float, spec: str) -> str:

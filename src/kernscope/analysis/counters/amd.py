@@ -63,8 +63,8 @@ def sheet(architecture: str) -> Sheet:
     family = amd_panels.FAMILIES.get(architecture)
     if family is None:
         return _minimal(architecture)
-    fabric = "TCC_EA" if family == "gfx90a" else "TCC_EA0"
-    terms = _memory_terms(family, fabric) | _compute_terms(family)
+    fabric, line = amd_panels.memory_of(family)
+    terms = _memory_terms(family, fabric, line) | _compute_terms(family)
     panels = amd_panels.rows(family)
     formulas = _formulas(family, fabric) | {row.metric.name: row.formula for row in panels}
     lacking = _LACKING | {
@@ -94,8 +94,12 @@ def sheet(architecture: str) -> Sheet:
     )
 
 
-def _memory_terms(family: str, fabric: str) -> dict[str, str]:
-    line = 64 if family == "gfx90a" else 128
+def lds_bytes(architecture: str) -> int:
+    """Of one compute unit."""
+    return (160 if architecture == "gfx950" else 64) << 10
+
+
+def _memory_terms(family: str, fabric: str, line: int) -> dict[str, str]:
     return {
         "hbm_read": _READS[family],
         "hbm_write": f"first(64 * {fabric}_WRREQ_64B_sum "
@@ -123,7 +127,6 @@ def _compute_terms(family: str) -> dict[str, str]:
     matrix = {spec: f"512 * SQ_INSTS_VALU_MFMA_MOPS_{end}" for spec, end in _MATRIX[family].items()}
     floating = [_LATE.get(spec, "{}").format(spec) for spec in vector | matrix if "int" not in spec]
     counted = " + ".join(f"first({spec}, 0)" for spec in matrix)
-    lds_kib = 160 if family == "gfx950" else 64
     return {
         **vector,
         **matrix,
@@ -139,7 +142,7 @@ def _compute_terms(family: str) -> dict[str, str]:
         # Each of a compute unit's four SIMDs has 512 registers a lane, given out in eights.
         "simd_waves": "floor(64 / max(1, ceil(all_registers / 8)))",
         "resident_blocks": "max(1, floor(min(min(waves_per_unit, 4 * simd_waves) / block_waves, "
-        f"{lds_kib * 1024} / max(1, shared_bytes))))",
+        f"{lds_bytes(family)} / max(1, shared_bytes))))",
     }
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from kernscope.analysis.counters.sheet import Sheet
+from kernscope.hardware.peak_table import PER_CLOCK
 from kernscope.model.errors import UsageError
 from kernscope.model.profile import Metric
 
@@ -39,16 +40,15 @@ _HARDWARE["LDS"] = "SQ_LDS_"
 _ID = re.compile(r"[0-9]{1,3}(\.[0-9]{1,3}){0,2}")
 _COUNTS = ("Work Items", "Wavefronts", "Registers", "Bytes", "ns", "CUs")
 
-# Name, spec, and operations a clock on one compute unit of gfx90a, gfx942 and gfx950.
-_MATRIX = (
-    ("MFMA FLOPs (F8)", "matrix_fp8", (0, 4096, 8192)),
-    ("MFMA FLOPs (BF16)", "matrix_bf16", (1024, 2048, 4096)),
-    ("MFMA FLOPs (F16)", "matrix_fp16", (1024, 2048, 4096)),
-    ("MFMA FLOPs (F32)", "matrix_fp32", (256, 256, 256)),
-    ("MFMA FLOPs (F64)", "matrix_fp64", (256, 256, 128)),
-    ("MFMA FLOPs (F6F4)", "matrix_fp4", (0, 0, 16384)),
-    ("MFMA IOPs (Int8)", "matrix_int8", (1024, 4096, 8192)),
-)
+_MATRIX = {
+    "MFMA FLOPs (F8)": "matrix_fp8",
+    "MFMA FLOPs (BF16)": "matrix_bf16",
+    "MFMA FLOPs (F16)": "matrix_fp16",
+    "MFMA FLOPs (F32)": "matrix_fp32",
+    "MFMA FLOPs (F64)": "matrix_fp64",
+    "MFMA FLOPs (F6F4)": "matrix_fp4",
+    "MFMA IOPs (Int8)": "matrix_int8",
+}
 
 # Name, unit, formula and peak.
 _Entry = tuple[str, str, str, str]
@@ -63,6 +63,11 @@ class Row(NamedTuple):
     peak: str
 
 
+def memory_of(family: str) -> tuple[str, int]:
+    """The prefix of the counters of traffic beyond the L2, and the bytes in a line of the L1."""
+    return ("TCC_EA", 64) if family == "gfx90a" else ("TCC_EA0", 128)
+
+
 def _busy(name: str, cycles: str) -> _Entry:
     return name, "Percent", f"100 * {cycles} / (cycles * units)", "100"
 
@@ -72,16 +77,16 @@ def _hit_rate(name: str, hits: str, misses: str) -> _Entry:
 
 
 def _speed_of_light(family: str, fabric: str, line: int) -> list[_Entry]:
-    at = ("gfx90a", "gfx942", "gfx950").index(family)
+    rates = PER_CLOCK[family]
     each, scalar = "{} * units * ghz".format, "64 * scalar_caches * ghz"
     active = "round(mean(4 * SQ_BUSY_CU_CYCLES / cycles))"
     # fmt: off
     return [
         ("VALU FLOPs", "GFLOP/s", "(vector_fp16 + vector_fp32 + vector_fp64) / T",
-         each(128 if family == "gfx90a" else 256)),
+         each(rates["vector_fp32"])),
         ("VALU IOPs", "GIOP/s", "64 * (SQ_INSTS_VALU_INT32 + SQ_INSTS_VALU_INT64) / T", each(128)),
-        *((name, "GIOP/s" if "int" in spec else "GFLOP/s", f"{spec} / T", each(rates[at]))
-          for name, spec, rates in _MATRIX if rates[at]),
+        *((name, "GIOP/s" if "int" in spec else "GFLOP/s", f"{spec} / T", each(rates[spec]))
+          for name, spec in _MATRIX.items() if spec in rates),
         ("Active CUs", "CUs",
          f"floor(min(units, 8 * {active} / waves_per_unit + min({active} % waves_per_unit, 8)))",
          "units"),
@@ -171,7 +176,7 @@ def _details(family: str, fabric: str, line: int) -> dict[str, tuple[str, str, s
 @functools.cache
 def rows(family: str) -> tuple[Row, ...]:
     """The metrics of gfx90a, gfx942 or gfx950, whose formulas use the terms of `amd.sheet`."""
-    fabric, line = ("TCC_EA", 64) if family == "gfx90a" else ("TCC_EA0", 128)
+    fabric, line = memory_of(family)
     entries = {f"2.1.{n}": row for n, row in enumerate(_speed_of_light(family, fabric, line))}
     details = _details(family, fabric, line)
     entries |= {at: (*row, "") for at, row in details.items() if isinstance(row, tuple)}

@@ -21,6 +21,18 @@ SPECS = (
     "matrix_fp16", "matrix_bf16", "matrix_fp8", "matrix_fp4", "matrix_int8",
 )  # fmt: skip
 
+
+def spec_name(spec: str) -> str:
+    """As in `matrix BF16`, which fits into a sentence."""
+    unit, _, kind = spec.partition("_")
+    return f"{unit} {kind.upper()}".strip()
+
+
+def spec_title(spec: str) -> str:
+    name = spec_name(spec)
+    return name[:1].upper() + name[1:]
+
+
 _PERCENT, _BYTES, _GBPS, _INTENSITY = "Percent", "Bytes", "GB/s", "FLOPs/Byte"
 _COUNT_UNITS = (_BYTES, "FLOPS", "OPS", "Blocks", "Threads", "Registers", "Waves")
 
@@ -92,7 +104,7 @@ _TABLE: dict[str, list[tuple[str, str, str, str]]] = {
          "it is the share of issue slots that were used."),
     ],
     "flops": [
-        (f"flops.{spec}", f"{spec[:6].title()} {spec[7:].upper()}",
+        (f"flops.{spec}", spec_title(spec),
          "OPS" if "int" in spec else "FLOPS",
          f"Operations on {spec[7:].upper()} inputs in the {spec[:6]} units.")
         for spec in SPECS

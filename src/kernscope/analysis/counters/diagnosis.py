@@ -1,6 +1,7 @@
 """What bounds a kernel, how far it is from that bound, and what to try."""
 
 from kernscope.analysis.counters import flaws
+from kernscope.analysis.counters.catalog import spec_name
 from kernscope.analysis.counters.figures import Figures
 from kernscope.model.profile import Diagnosis, Gpu, Roofs
 
@@ -93,7 +94,7 @@ def name_of(limit: str, gpu: Gpu) -> str:
     """A limit in words, which fit into a sentence."""
     if unit := _units(gpu).get(limit):
         return unit[1]
-    return _LEVELS.get(limit) or f"{limit[:6]} {limit[7:].upper()} arithmetic"
+    return _LEVELS.get(limit) or f"{spec_name(limit)} arithmetic"
 
 
 def _units(gpu: Gpu) -> dict[str, tuple[str, str]]:

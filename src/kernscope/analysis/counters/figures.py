@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from kernscope.analysis.counters import choice
-from kernscope.analysis.counters.catalog import METRICS, SPECS
+from kernscope.analysis.counters.catalog import SPECS
 from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.analysis.counters.values import Values
 from kernscope.model.matching import distinct
@@ -53,8 +53,7 @@ def figures_of(whole: Workload, keep: Mask) -> list[Figures]:
         found = values.of(structs.replace(metric, rate=weighted), formula)
         return [value.avg if (value.avg or 0) >= 0 else None for value in found]
 
-    wanted = [*METRICS.values(), *(extra for extra in sheet.extras if not extra.id)]
-    metrics = {metric.name: column(metric) for metric in wanted}
+    metrics = {metric.name: column(metric) for metric in sheet.metrics(panels=False)}
     rate = Metric(name="", title="", unit="", category="")
     rates = {
         key: column(rate, f"({sheet.formulas[name]}) / T")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 
+from kernscope.analysis.counters.amd import lds_bytes
 from kernscope.analysis.counters.figures import Figures
 from kernscope.analysis.kernel_categories import category_of_kernel
 from kernscope.model.profile import Finding, Gpu
@@ -16,6 +17,7 @@ Rule = Callable[[Figures, Gpu, Reach], Finding | None]
 TINY_US = 5
 # Less scratch memory than this, in bytes, may be a stack that is hardly used.
 _MOST_STACK = 128
+_UNITS = {"cuda": "SMs", "rocm": "compute units", "npu": "cores"}
 
 
 def _uncoalesced(kernel: Figures, gpu: Gpu, reach: Reach) -> Finding | None:
@@ -139,7 +141,7 @@ def _low_occupancy(kernel: Figures, gpu: Gpu, reach: Reach) -> Finding | None:
     threads, shared = m.get("launch.block_size", 0), m.get("launch.shared_memory", 0)
     room = gpu.facts.get("waves_per_unit", 0) * gpu.facts.get("wave_size", 0)
     resident = round(allowed / 100 * room / threads) if threads else 0
-    capacity = gpu.facts.get("shared_per_unit", (160 if gpu.architecture == "gfx950" else 64) << 10)
+    capacity = gpu.facts.get("shared_per_unit", lds_bytes(gpu.architecture))
     if not resident:
         cause, change = "the block's resources", "Use fewer registers or less shared memory."
     elif (shared + gpu.facts.get("shared_reserved", 0)) * (resident + 1) > capacity:
@@ -203,7 +205,6 @@ def _is_tiny(kernel: Figures) -> bool:
     return kernel.mean_us is not None and kernel.mean_us < TINY_US
 
 
-_UNITS = {"cuda": "SMs", "rocm": "compute units", "npu": "cores"}
 RULES: tuple[Rule, ...] = (
     _launch_overhead,
     _spills,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from kernscope.analysis.counters.catalog import METRICS
 from kernscope.analysis.counters.formula import names_in
 from kernscope.model.profile import Metric
 from kernscope.model.workload import LAUNCH_COLUMNS
@@ -55,6 +56,10 @@ class Sheet(Struct, frozen=True, kw_only=True):
     lacking: dict[str, str] = {}
     extras: tuple[Metric, ...] = ()
     witnesses: tuple[str, ...] = ()
+
+    def metrics(self, *, panels: bool) -> list[Metric]:
+        """The catalog's and the vendor's own, with or without rocprof-compute's `panels`."""
+        return [*METRICS.values(), *(extra for extra in self.extras if panels or not extra.id)]
 
     def why_not(self, metric: str) -> str:
         return (

@@ -106,6 +106,11 @@ def identified(said: Claims, workload: Workload) -> Gpu:
     return Gpu(kind="rocm", name=name, architecture=architecture, facts=facts)
 
 
+def clocked_gbps(channels: float, mhz: float) -> float:
+    """The memory's peak bandwidth, by its channels and its clock."""
+    return _CHANNEL_BYTES * channels * mhz / 1000
+
+
 def _named_cards(said: Claims) -> list[Card]:
     by_chip = next((model for model, ids in _CHIPS.items() if said.chip in ids), None)
     words = [by_chip] if by_chip else re.split(r"[^a-z0-9]+", said.model.lower())
@@ -181,7 +186,7 @@ def _bandwidth(
     if not cards:  # rocprof-compute derives it from the number of dies
         return claimed if said.facts.get("xcds", dies) == dies else None
     channels = (32 if architecture in _ONE_DIE else 128) / parts
-    clocked = _CHANNEL_BYTES * channels * said.facts.get("memory_mhz", 0) / 1000
+    clocked = clocked_gbps(channels, said.facts.get("memory_mhz", 0))
     published = [(card.peaks.memory_gbps or 0) / parts for card in cards]
     for option in (claimed or 0, clocked):
         if any(math.isclose(option, gbps, rel_tol=_SAME_BANDWIDTH) for gbps in published):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from kernscope.formats.counters.amd_device import Claims, identified
+from kernscope.formats.counters.amd_device import Claims, clocked_gbps, identified
 from kernscope.formats.counters.amd_launches import finished
 from kernscope.formats.csv_table import Columns, Table
 from kernscope.model.errors import UsageError
@@ -30,7 +30,6 @@ _FACTS = {
 _CHECKED = {name: _FACTS[name].partition("|")[0] for name in list(_FACTS)[:7]} | {
     "memory_gbps": "the memory's peak GB/s (hbm_bw, or max_mclk and the channels)"
 }
-_CHANNEL_BYTES = 32
 _BANDWIDTHS: dict[MemoryLevel, str] = {"hbm": "HBMBw", "l2": "L2Bw", "l1": "L1Bw", "lds": "LDSBw"}
 _RATES = {
     "vector_fp64": "FP64Flops",
@@ -96,7 +95,7 @@ def _claims(path: Path) -> tuple[Claims, str | None]:
     numbers = zip(_FACTS, _positive(table, row[len(_TEXTS) :]), strict=True)
     facts = {name: value for name, value in numbers if value}
     chip, channels = facts.pop("chip", 0), facts.pop("memory_channels", 0)
-    if clocked := _CHANNEL_BYTES * channels * facts.get("memory_mhz", 0) / 1000:
+    if clocked := clocked_gbps(channels, facts.get("memory_mhz", 0)):
         facts["memory_gbps"] = clocked
     claims = Claims(
         architecture=architecture.lower(),
