@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,12 @@ from support import STAND_INS, shared, write
 import kernscope
 from kernscope.analysis.counters import amd, catalog
 from kernscope.cli.main import main
+from kernscope.collect import roofs
 from kernscope.collect.counters import amd_plan
 from kernscope.hardware import devices
 from kernscope.model.device import Device
-from kernscope.model.errors import KernscopeError
+from kernscope.model.errors import KernscopeError, MachineError
+from kernscope.model.profile import Roofs
 
 VERSIONS = ("6.2", "6.4", "7.0")
 
@@ -151,6 +154,17 @@ def test_a_program_that_fails_or_launches_nothing(profile, monkeypatch):
     monkeypatch.delenv("STAND_IN_WORKLOAD")
     with pytest.raises(KernscopeError, match="launched no kernel"):
         profile()
+
+
+def test_a_roofline_that_cannot_be_drawn_costs_no_run(profile, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    monkeypatch.setattr(roofs, "measured", lambda *_: Roofs())
+    with pytest.raises(MachineError, match="needs matplotlib"):
+        kernscope.profile("true", roof_only=True)
+    assert not Path("calls").exists()
+    result = kernscope.profile("true", profile="compute", name="gemm", output="out.json")
+    assert [Path(file).name for file in result.files] == ["kernscope_workload.npz", "out.json"]
+    assert any("no roofline is drawn" in warning for warning in result.warnings)
 
 
 SHEET = amd.sheet("gfx950")

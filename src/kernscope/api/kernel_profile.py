@@ -13,7 +13,6 @@ from kernscope.analysis.counters.sheet import Sheet
 from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.analysis.kernel_names import short_name
 from kernscope.api import profile_result
-from kernscope.api.profile import with_roofs
 from kernscope.collect.counters import running
 from kernscope.collect.counters.base import Program
 from kernscope.formats.counters import stored
@@ -43,8 +42,8 @@ def with_profile(
     metrics = _metrics(run, plan, workload.gpu)
     keep = _rows(workload, plan, run.settings.kernel_filter)
     uncounted = _uncounted(workload.take(keep), is_call=bool(case.kernel.target))
-    if plan.roofline is not False and any(m.name == "compute.hbm_gflops" for m in metrics):
-        workload = with_roofs(workload, run.device)
+    if plan.roofline is not False:
+        workload = profile_result.with_roofs(workload, metrics, run.device)
     profile = profile_result.result_of(workload, metrics, keep=keep, top=plan.top)
     lacking = [
         f"{name} has no value: {value.reason}"

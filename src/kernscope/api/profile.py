@@ -1,6 +1,5 @@
 """`kernscope.profile`."""
 
-import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -11,19 +10,18 @@ from msgspec import Struct, structs
 from kernscope.analysis.counters import catalog, choice
 from kernscope.analysis.counters.sheet import Sheet
 from kernscope.analysis.counters.sheets import sheet_of
-from kernscope.api.profile_result import empty_roofline, result_of, write_output, write_roofline
+from kernscope.api.profile_result import plotted, result_of, with_roofs, write_output
 from kernscope.collect.counters import running
 from kernscope.collect.counters.base import Program
 from kernscope.formats.counters import stored
 from kernscope.hardware import devices
-from kernscope.model.device import Device
-from kernscope.model.errors import MachineError, UsageError, suggest
+from kernscope.model.errors import UsageError, suggest
 from kernscope.model.profile import Gpu, Metric, ProfileResult
-from kernscope.model.workload import Workload
+from kernscope.present import roofline
 from kernscope.process import children, files, programs
 
-_log = logging.getLogger("kernscope")
 _REPLAYS = ("application", "kernel")
+_WORKLOADS = Path("workloads")
 
 
 def profile(
@@ -82,15 +80,9 @@ def profile(
             catalog.ROOFLINE if roof_only else tuple(n for n in catalog.METRICS if "launch" in n)
         )
     folder = Path(workload_dir).expanduser().absolute() if workload_dir else None
-    if name is not None and not folder:
-        stored.folder_for(Path("workloads"), name, Gpu(kind="cpu", name="any", architecture=""))
-    for flag, path in (
-        ("-o", Path(output).expanduser() if output else None),
-        ("--path", folder / "workload" if folder else None),
-        ("--name", Path("workloads", name, "workload") if name and not folder else None),
-    ):
-        if path:
-            files.check_writable(path, flag)
+    _check_paths(output, folder, name)
+    if asks_for_plots := roof_only or kernel_names:
+        roofline.require()
 
     chosen = devices.choose_device(device)
     saved = name is not None or folder is not None
@@ -115,22 +107,23 @@ def profile(
         workload = running.collect(program, chosen, request)
         shown, warnings = wishes.of(workload.gpu)
         workload = structs.replace(workload, warnings=(*workload.warnings, *warnings))
-        has_roofline = any(metric.name == "compute.hbm_gflops" for metric in shown)
-        if has_roofline and not no_roof and not workload.uncounted:
-            workload = with_roofs(workload, chosen)
+        if not no_roof and not workload.uncounted:
+            workload = with_roofs(workload, shown, chosen)
 
     result = result_of(workload, shown, aggregate=aggregate, top=top)
     result = structs.replace(result, runs=program.runs)
     written: list[str] = []
     if name is not None and not folder:
-        folder = stored.folder_for(Path("workloads").absolute(), name, workload.gpu)
+        folder = stored.folder_for(_WORKLOADS.absolute(), name, workload.gpu)
     if folder:
         written += stored.write(workload, folder)
         result = structs.replace(result, path=str(folder))
-    if roof_only or kernel_names or (folder and result.roofline and not no_roof):
+    if asks_for_plots or (folder and not no_roof):
         where = folder or Path.cwd()
-        written += write_roofline(result, where, kernel_names=kernel_names, device=chosen.index)
-        result = structs.replace(result, warnings=(*result.warnings, *empty_roofline(result)))
+        result, drawn = plotted(
+            result, where, asked=asks_for_plots, kernel_names=kernel_names, device=chosen.index
+        )
+        written += drawn
     if folder:
         result = structs.replace(result, warnings=(*result.warnings, *_stale(folder, written)))
     if output:
@@ -182,21 +175,6 @@ def _lacking(metrics: Sequence[Metric], sheet: Sheet) -> list[str]:
     ]
 
 
-def with_roofs(workload: Workload, device: Device) -> Workload:
-    from kernscope.collect import roofs
-
-    if device.kind == "npu":
-        return workload
-    try:
-        if device.kind == "cuda" and device.name != workload.gpu.name:
-            raise MachineError("the program ran on another GPU; name that one with --device")
-        _log.info("measuring the roofs, unless they are cached")
-        return structs.replace(workload, roofs=roofs.measured(device, workload.gpu))
-    except MachineError as error:
-        warning = f"the roofs are the data sheet's, not measured: {error}"
-        return structs.replace(workload, warnings=(*workload.warnings, warning))
-
-
 def _listed(given: int | str | Sequence[int | str] | None, *, split: bool = False) -> list[str]:
     items = [given] if isinstance(given, int | str) else given or ()
     if split:
@@ -208,6 +186,18 @@ def _check_choice(flags: Mapping[str, object]) -> None:
     given = [flag for flag, value in flags.items() if value]
     if len(given) > 1:
         raise UsageError(f"{given[0]} and {given[1]} exclude each other; give one")
+
+
+def _check_paths(
+    output: str | os.PathLike[str] | None, folder: Path | None, name: str | None
+) -> None:
+    if output:
+        files.check_writable(Path(output).expanduser(), "-o")
+    if folder:
+        files.check_writable(folder / "workload", "--path")
+    elif name is not None:
+        stored.check_name(_WORKLOADS, name)
+        files.check_writable(_WORKLOADS / name / "workload", "--name")
 
 
 def _check_numbers(num_replays: int, top: int | None, timeout: float | None) -> None:

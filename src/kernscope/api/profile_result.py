@@ -1,5 +1,6 @@
 """A workload as the result that `profile` and `report` give, and that result's files."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,11 +12,33 @@ from kernscope.analysis.counters.roofline import points_of
 from kernscope.analysis.counters.summary import summarize
 from kernscope.formats.counters import metrix
 from kernscope.hardware.roofs import completed
+from kernscope.model.device import Device
+from kernscope.model.errors import MachineError
 from kernscope.model.profile import Metric, ProfileResult
 from kernscope.model.timeline import Mask
 from kernscope.model.work import Peaks
 from kernscope.model.workload import Workload
+from kernscope.present import roofline
 from kernscope.process import files
+
+_log = logging.getLogger("kernscope")
+_EMPTY = "no kernel is on the roofline: none has both operations and bytes counted"
+
+
+def with_roofs(workload: Workload, metrics: Sequence[Metric], device: Device) -> Workload:
+    """With the device's measured roofs, if these metrics put kernels on a roofline."""
+    if device.kind == "npu" or not any(metric.name == "compute.hbm_gflops" for metric in metrics):
+        return workload
+    from kernscope.collect import roofs
+
+    try:
+        if device.kind == "cuda" and device.name != workload.gpu.name:
+            raise MachineError("the program ran on another GPU; name that one with --device")
+        _log.info("measuring the roofs, unless they are cached")
+        return structs.replace(workload, roofs=roofs.measured(device, workload.gpu))
+    except MachineError as error:
+        warning = f"the roofs are the data sheet's, not measured: {error}"
+        return structs.replace(workload, warnings=(*workload.warnings, warning))
 
 
 def result_of(
@@ -37,18 +60,29 @@ def result_of(
     )
 
 
-def empty_roofline(result: ProfileResult) -> list[str]:
-    """A warning, if it is."""
-    if result.roofline:
-        return []
-    return ["no kernel is on the roofline: none has both operations and bytes counted"]
+def plotted(
+    result: ProfileResult, folder: Path, *, asked: bool, kernel_names: bool, device: int
+) -> tuple[ProfileResult, tuple[str, ...]]:
+    """The result with any warnings about its roofline, and the files of that.
+
+    One that was not `asked` for is left out if it is empty or cannot be drawn.
+    """
+    if not (asked or result.roofline):
+        return result, ()
+    warnings = [] if result.roofline else [_EMPTY]
+    written: tuple[str, ...] = ()
+    try:
+        written = write_roofline(result, folder, kernel_names=kernel_names, device=device)
+    except MachineError as error:
+        if asked:
+            raise
+        warnings.append(f"no roofline is drawn: {error}")
+    return structs.replace(result, warnings=(*result.warnings, *warnings)), written
 
 
 def write_roofline(
-    result: ProfileResult, folder: Path, *, kernel_names: bool = False, device: int = 0
+    result: ProfileResult, folder: Path, *, kernel_names: bool, device: int
 ) -> tuple[str, ...]:
-    from kernscope.present import roofline
-
     drawn = roofline.files_of(result, device=device, kernel_names=kernel_names)
     for name, content in drawn.items():
         files.write_whole(folder / name, content)
@@ -57,7 +91,7 @@ def write_roofline(
 
 def write_output(result: ProfileResult, path: Path) -> str:
     """Metrix's JSON or CSV, or for any other suffix the report as text."""
-    content = metrix.encode(result, path.suffix.lower())
+    content = metrix.encode(result, path.suffix)
     if content is None:
         from kernscope.present.profile import as_text
 

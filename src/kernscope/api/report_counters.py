@@ -12,7 +12,7 @@ from kernscope.analysis.counters.sheet import Sheet
 from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.api import profile_result
 from kernscope.formats.counters.opening import Located
-from kernscope.model.errors import KernscopeError, MachineError, UsageError, suggest
+from kernscope.model.errors import KernscopeError, UsageError, suggest
 from kernscope.model.profile import Metric, ProfileResult
 from kernscope.model.timeline import Mask
 from kernscope.model.trace_report import TraceReport
@@ -41,6 +41,10 @@ class Choice(Struct, frozen=True, kw_only=True):
     roof_only: bool = False
     kernel_names: bool = False
 
+    @property
+    def asks_for_plots(self) -> bool:
+        return self.roof_only or self.kernel_names
+
     def flags(self) -> list[str]:
         """Those that were given."""
         return [
@@ -67,7 +71,14 @@ def report(
     )
     result = structs.replace(result, path=str(found.path))
     if plots:
-        result = _with_plots(result, plots, chosen)
+        result, drawn = profile_result.plotted(
+            result,
+            plots,
+            asked=chosen.asks_for_plots,
+            kernel_names=chosen.kernel_names,
+            device=min(chosen.gpu_id, default=0),
+        )
+        result = structs.replace(result, files=drawn)
     if output:
         paths = [output] if _is_file(output) else [output / name for name in _RESULT_FILES]
         written = [profile_result.write_output(result, path) for path in paths]
@@ -159,7 +170,7 @@ def _is_file(output: Path) -> bool:
 
 def _plot_folder(path: Path, chosen: Choice, output: Path | None) -> Path | None:
     """Where the roofline goes. What cannot be written is refused before anything is."""
-    asked = chosen.roof_only or chosen.kernel_names
+    asked = chosen.asks_for_plots
     if asked:
         roofline.require()
     if output and _is_file(output):
@@ -174,22 +185,3 @@ def _plot_folder(path: Path, chosen: Choice, output: Path | None) -> Path | None
     if asked and Path.cwd().is_relative_to(path.resolve()):
         raise UsageError("the roofline's files would go into the workload; name a folder with -o")
     return Path.cwd() if asked else None
-
-
-def _with_plots(result: ProfileResult, folder: Path, chosen: Choice) -> ProfileResult:
-    asked = chosen.roof_only or chosen.kernel_names
-    if not (asked or result.roofline):
-        return result
-    warnings = profile_result.empty_roofline(result)
-    written: tuple[str, ...] = ()
-    try:
-        written = profile_result.write_roofline(
-            result, folder, kernel_names=chosen.kernel_names, device=min(chosen.gpu_id, default=0)
-        )
-    except MachineError as error:
-        if asked:
-            raise
-        warnings.append(f"no roofline is drawn: {error}")
-    return structs.replace(
-        result, files=(*result.files, *written), warnings=(*result.warnings, *warnings)
-    )

@@ -29,13 +29,17 @@ _DAMAGE = (
 )
 
 
-def folder_for(parent: Path, name: str, gpu: Gpu) -> Path:
-    """`parent/NAME/<gpu>/`."""
+def check_name(parent: Path, name: str) -> None:
     if not name.strip(". ") or set(name) & set("/\\\0") or len(os.fsencode(name)) > 255:
         raise UsageError(
             f"--name: {name!r} cannot name a folder in {parent}; "
             "give one word, or choose the folder with --path"
         )
+
+
+def folder_for(parent: Path, name: str, gpu: Gpu) -> Path:
+    """`parent/NAME/<gpu>/`."""
+    check_name(parent, name)
     return parent / name / (files.safe_name(gpu.name.strip() or gpu.architecture) or "gpu")
 
 
