@@ -156,6 +156,13 @@ def test_a_program_that_fails_or_launches_nothing(profile, monkeypatch):
         profile()
 
 
+def test_the_saved_command_gives_no_secret_away(profile, monkeypatch):
+    monkeypatch.setenv("HUB_TOKEN", "swordfish-1")
+    command = "true swordfish-1 swordfish-2 --api-key=swordfish-3 --size 3"
+    profile(command, time_only=True, env={"DB_PASSWORD": "swordfish-2"}, name="kept")
+    assert kernscope.report("workloads/kept").command == "true (hidden) (hidden) (hidden) --size 3"
+
+
 def test_a_roofline_that_cannot_be_drawn_costs_no_run(profile, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     monkeypatch.setattr(roofs, "measured", lambda *_: Roofs())

@@ -1,5 +1,6 @@
 """What a vendor's counter back end offers, and the program that it runs."""
 
+import os
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.profile import Gpu
 from kernscope.model.timeline import Mask
 from kernscope.model.workload import Workload
-from kernscope.process import children
+from kernscope.process import children, secrecy
 
 
 class CountersUnavailableError(KernscopeError):
@@ -41,7 +42,8 @@ class Program(Struct, kw_only=True):
     runs: int = 0
 
     def __str__(self) -> str:
-        return shlex.join(self.argv)
+        """For messages and for the saved workload, so without secrets."""
+        return secrecy.Secrets(os.environ, self.env).hide(shlex.join(self.argv))
 
     def run(self, wrapper: Sequence[str] = (), env: Mapping[str, str] | None = None) -> str:
         """Run it after the words of `wrapper`, and return the end of its output."""
