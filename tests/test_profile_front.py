@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import re
 import shlex
 
 import pytest
@@ -166,6 +167,13 @@ def test_a_term_is_spelt_out_where_it_changes_and_functions_are_explained(capsys
     )
     assert main(["info", "profile", "memory_bandwidth", "--arch", "gfx942"]) == 0
     assert capsys.readouterr().out.count("hbm_read = ") == 1
+
+
+def test_every_function_of_the_formulas_is_explained(capsys):
+    assert main(["list", "metrics", "--arch", "amd"]) == 0
+    formulas, _, glossary = capsys.readouterr().out.partition("In these formulas")
+    used = set(re.findall(r"(\w+)\(", formulas)) - {"min", "max", "floor", "ceil", "round"}
+    assert "barring" in used and used == set(re.findall(r"(\w+)\(", glossary))
 
 
 def test_every_metric_has_a_formula_or_a_reason_on_every_architecture():

@@ -18,6 +18,7 @@ _FUNCTIONS = {
     "first": "first(a, b): a, or b in a recording that lacks a",
     "given": "given(a, b): a in a recording that has it, and otherwise b",
     "optional": "optional(a): a, or 0 in a recording that lacks it",
+    "barring": "barring(a): 0, but the metric has no value where a is over 0",
     "mean": "mean(a): the mean over the dispatches that are reported together",
 }
 
