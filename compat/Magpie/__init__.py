@@ -1,0 +1,1 @@
+"""Magpie's name, for `python -m Magpie`. This is kernscope; its Python interface is `kernscope`."""

@@ -1,0 +1,1 @@
+"""The older tools' command lines, put into kernscope's words. Every name here is private."""
