@@ -350,7 +350,8 @@ def test_an_unlike_pass_is_left_out(second):
     assert "passes differ" in workload.warnings[0]
 
 
-def test_counters_in_a_database():
+@pytest.mark.parametrize("packed", [False, True])
+def test_counters_in_a_database(packed):
     shutil.copyfile(shared("amd/rocprofv3/rocpd/146104_results.db"), "1_results.db")
     with contextlib.closing(sqlite3.connect("1_results.db")) as database, database:
         (guid,) = database.execute("SELECT guid FROM kernels").fetchone()
@@ -366,8 +367,12 @@ def test_counters_in_a_database():
                 f"SELECT event_id, 9999, {instance} * dispatch_id FROM rocpd_kernel_dispatch"
             )
         times = database.execute("SELECT duration FROM kernels ORDER BY dispatch_id").fetchall()
-    assert rocprofv3.holds(Path())
-    workload = rocprofv3.read(Path())
+    path = Path()
+    if packed:
+        path = Path("1_results.db.gz")
+        path.write_bytes(gzip.compress(Path("1_results.db").read_bytes(), 1))
+    assert rocprofv3.holds(path)
+    workload = rocprofv3.read(path)
     same(workload.column("SQ_WAVES"), 3 * workload.dispatch)
     same(workload.column("duration"), np.ravel(times))
     assert (workload.gpu.architecture, workload.gpu.facts["units"]) == ("gfx1250", 256)

@@ -4,12 +4,12 @@ import contextlib
 import re
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
 
+from kernscope.formats import rocpd
 from kernscope.formats.counters.amd_device import Agent
 from kernscope.formats.counters.amd_launches import Launch, Tally, span
 from kernscope.formats.rocprofv3 import kernel_name
@@ -26,6 +26,7 @@ _COUNTERS = (
 _AGENTS = (
     "SELECT logical_index, name, product_name, extdata FROM rocpd_info_agent WHERE type = 'GPU'"
 )
+_DAMAGE = (sqlite3.Error, OSError, msgspec.DecodeError, TypeError, ValueError, AttributeError)
 # The list of counters follows that of the devices, which takes 55 KB for each.
 _LISTED = re.compile(rb'"counters"\s*:\s*\[\s*(\S)')
 _LISTED_WITHIN = 1 << 23
@@ -33,12 +34,12 @@ _LISTED_WITHIN = 1 << 23
 
 def database_has_counters(path: Path) -> bool:
     try:
-        with _opened(path) as database:
+        with rocpd.opened(path) as database:
             return bool(
                 database.execute("SELECT 1 FROM rocpd_pmc_event LIMIT 1").fetchone()
                 and database.execute("SELECT 1 FROM counters_collection LIMIT 1").fetchone()
             )
-    except sqlite3.Error:
+    except (sqlite3.Error, OSError, UsageError):
         return False
 
 
@@ -46,7 +47,7 @@ def read_database(path: Path) -> tuple[Workload, dict[int, Agent]]:
     tally, agents = Tally(), {}
     known: dict[tuple[object, ...], int] = {}
     try:
-        with _opened(path) as database:
+        with rocpd.opened(path) as database:
             for *launch, counter, value in database.execute(_COUNTERS):
                 if (key := tuple(launch)) not in known:
                     name, dispatch, process, device, start, end, *sizes = launch
@@ -57,17 +58,8 @@ def read_database(path: Path) -> tuple[Workload, dict[int, Agent]]:
                 agents[index] = msgspec.json.decode(extra or "{}", type=Agent)
                 agents[index].name, agents[index].product_name = name or "", product or ""
         return tally.workload(), agents
-    except (sqlite3.Error, msgspec.DecodeError, TypeError, ValueError, AttributeError) as error:
+    except _DAMAGE as error:
         raise UsageError(f"cannot read the database {path}: {error}; copy it again") from None
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    """A database with a log beside it is not all in its own file."""
-    whole = "" if path.with_name(f"{path.name}-wal").exists() else "&immutable=1"
-    address = f"{path.absolute().as_uri()}?mode=ro{whole}"
-    with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
-        yield database
 
 
 class _Id(Struct, frozen=True):
