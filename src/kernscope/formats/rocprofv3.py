@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 
 from kernscope.formats.csv_table import Columns, Table, read_rows
-from kernscope.formats.cupti_log import demangle
+from kernscope.formats.demangling import demangle
 from kernscope.model.activity import Span, SpanKind, core_type
 
 TIMES = ("Start_Timestamp", "End_Timestamp")

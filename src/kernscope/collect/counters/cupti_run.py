@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from kernscope.formats.counters.launch_log import RECORDED_IN_GRAPH, UNKNOWN, ProcessLog
-from kernscope.formats.cupti_log import demangle
+from kernscope.formats.demangling import demangle
 from kernscope.model.device import Device
 from kernscope.model.matching import combined, occurrences
 from kernscope.model.profile import Gpu
