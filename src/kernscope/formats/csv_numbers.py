@@ -12,6 +12,8 @@ _OTHER_MARK = {".": ",", ",": "."}
 _SPREADSHEET_DIGITS = 15
 # A spreadsheet's general format keeps this many digits of a long number.
 _SHOWN_DIGITS = 6
+# So many of a column's timestamps are enough to show whether they were rounded.
+STAMPS_KEPT = 2000
 
 
 class Numbers:
@@ -63,6 +65,11 @@ class Numbers:
         by_chance = len(stamps) * (digits - kept) < 4
         cut = kept == _SPREADSHEET_DIGITS and not by_chance
         return step if self._scientific or filled_out or cut else 1
+
+
+def loses_durations(step_ns: int, mean_ns: float) -> bool:
+    """Whether timestamps that were rounded to this step are too coarse for such a duration."""
+    return step_ns > max(10, 0.01 * mean_ns)
 
 
 def is_number(cell: str) -> bool:

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from kernscope.analysis.counters.catalog import HEADINGS
 from kernscope.model.profile import Metric
+from kernscope.model.words import counted as counted
 from kernscope.present.sections import cut
 from kernscope.present.text import plain
 
@@ -120,10 +121,6 @@ def scale_of(metric: Metric, value: float) -> tuple[float, str]:
     return 1, _UNITS.get(
         unit, unit if re.fullmatch(r"[A-Z][a-z]{2}.*", metric.unit) else metric.unit
     )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{('es' if noun.endswith('h') else 's') * (count != 1)}"
 
 
 def listed(words: Sequence[str], most: int) -> str:

@@ -11,6 +11,7 @@ from kernscope.analysis.counters.values import Values
 from kernscope.model.matching import distinct
 from kernscope.model.profile import Durations, KernelProfile, Metric, ProfileResult
 from kernscope.model.timeline import Ints, Mask
+from kernscope.model.words import first_few
 from kernscope.model.workload import Floats, Workload
 
 MOST_DISPATCHES = 5000
@@ -56,8 +57,7 @@ def _left_out(values: Values, workload: Workload) -> list[str]:
     names = list(values.evaluator.left_out)
     if not names or not workload.counters():
         return []
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return [f"not recorded, and counted as 0: {', '.join(names[:3])}{more}"]
+    return [f"not recorded, and counted as 0: {first_few(names, 3)}"]
 
 
 def _profiles(

@@ -10,6 +10,7 @@ from kernscope.analysis.counters.sampling import Sampling
 from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.model.profile import Metric, MetricValue
 from kernscope.model.timeline import Ints, Mask
+from kernscope.model.words import first_few
 from kernscope.model.workload import LAUNCH_COLUMNS, Floats, Workload
 
 # Counters of separate runs disagree a little, so a value is suspect only beyond this share.
@@ -124,8 +125,7 @@ class Values:
             return self._workload.uncounted
         if not names:
             return "no counters were recorded for this launch"
-        more = f" and {len(names) - 2} more" if len(names) > 2 else ""
-        return f"not recorded: {', '.join(names[:2])}{more}"
+        return f"not recorded: {first_few(names, 2)}"
 
 
 def _without(metric: Metric, reason: str) -> MetricValue:

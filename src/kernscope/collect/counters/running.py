@@ -25,6 +25,7 @@ from kernscope.model.matching import matched
 from kernscope.model.profile import Gpu
 from kernscope.model.settings import NOTICE
 from kernscope.model.timeline import NONE
+from kernscope.model.words import counted, first_few
 from kernscope.model.workload import Workload, stacked
 
 _log = logging.getLogger("kernscope")
@@ -163,7 +164,7 @@ class _Runs:
                     "first of each kernel and grid; --kernel and --dispatch pick others"
                 )
         filtered = len(self._kernels) < len(np.unique(timed.kernel))
-        counted = []
+        runs = []
         for at, counters in enumerate(plan):
             if self._uncounted:
                 break
@@ -175,9 +176,9 @@ class _Runs:
             except (CountersUnavailableError, ProgramFailedError) as error:
                 self._lose_pass(error, is_first=not at)
             else:
-                counted.append(run.take(run.rows_of(self._kernels)))
+                runs.append(run.take(run.rows_of(self._kernels)))
         witnesses = sheet_of(timed.gpu.kind, timed.gpu.architecture).witnesses
-        joined, unlike = passes.join(timed.take(timed.rows_of(self._kernels)), counted, witnesses)
+        joined, unlike = passes.join(timed.take(timed.rows_of(self._kernels)), runs, witnesses)
         self._unlike |= unlike
         return joined
 
@@ -194,8 +195,8 @@ class _Runs:
         unlike = self._unlike
         if self._replayer:
             for name in whole.counters():
-                counted = np.unique(whole.kernel[~np.isnan(whole.columns[name])])
-                for kernel in np.setdiff1d(whole.kernel, counted):
+                reached = whole.kernel[~np.isnan(whole.columns[name])]
+                for kernel in np.setdiff1d(whole.kernel, reached):
                     unlike.setdefault(whole.names[kernel], "a pass missed it")
         dropped = whole.rows_of(unlike)
         blanked = {n: np.where(dropped, np.nan, whole.columns[n]) for n in whole.counters()}
@@ -205,9 +206,9 @@ class _Runs:
         if not names:
             return whole
         if whole_runs:
-            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            named = first_few([short_name(names[0]), *names[1:]], 1)
             self._warnings.append(
-                f"the runs did not do the same work in {short_name(names[0])}{others} "
+                f"the runs did not do the same work in {named} "
                 f"({unlike[names[0]]}), so their passes are not joined"
                 + ("" if self._replayer else "; seed the program, so that each run is the same")
             )
@@ -238,7 +239,7 @@ class _Runs:
         kernels = len(np.unique(samples.kernel))
         left = f"; {len(names) - kernels} more have none" if kernels < len(names) else ""
         self._warnings.append(
-            f"the counters of {kernels} kernel{'s' * (kernels != 1)} are from {len(samples)} "
+            f"the counters of {counted(kernels, 'kernel')} are from {len(samples)} "
             f"replayed launches, and their rates use those launches' own times{left}"
         )
         numbers = whole.dispatch.max() + 1 + np.arange(len(samples))

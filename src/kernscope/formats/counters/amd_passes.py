@@ -8,6 +8,7 @@ from msgspec import structs
 from kernscope.model.matching import matched
 from kernscope.model.reruns import SAME_WORK, TIME_FACTOR, TIME_SLACK_NS, at_rows, beyond
 from kernscope.model.timeline import NONE, Ints, Mask
+from kernscope.model.words import first_few
 from kernscope.model.workload import Floats, Workload
 
 _WORK = ("SQ_INSTS", "SQ_INSTS_VALU", "SQ_WAVES")
@@ -41,9 +42,9 @@ def joined(passes: Sequence[Workload]) -> Workload:
         columns["duration"] = np.nansum(times, axis=0) / np.sum(~np.isnan(times), axis=0)
     warnings = [text for run in passes for text in run.warnings]
     if unlike:
-        more = f" and {len(unlike) - 1} more" if len(unlike) > 1 else ""
+        named = first_few([name[:80] for name in sorted(unlike)], 1)
         warnings.append(
-            f"the passes differ in the launches, work or times of {min(unlike)[:80]}{more}, so "
+            f"the passes differ in the launches, work or times of {named}, so "
             "the counters of the odd passes are left out; make the program repeatable"
         )
     return structs.replace(base, columns=columns, warnings=tuple(warnings))

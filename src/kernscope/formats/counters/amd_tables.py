@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import structs
 
 from kernscope.formats.counters.amd_launches import CHANNEL, Launch, Tally, workload_of
+from kernscope.formats.csv_numbers import STAMPS_KEPT, loses_durations
 from kernscope.formats.csv_table import Columns, Table
 from kernscope.formats.rocprofv3 import kernel_name
 from kernscope.formats.traces import blocks
@@ -34,8 +35,6 @@ _COUNTER = re.compile(r"(?!GPU_ID)[A-Z][A-Z0-9]+_[A-Z0-9_]+(_sum|_avr|_min|_max|
 _REPEAT = re.compile(r"(.+)_[0-9]+")
 _ID = re.compile(r"\s*[A-Za-z]*\s*([0-9]{1,18})(?:[.,]0*)?\s*")
 _ACCUMULATOR = "SQ_ACCUM_PREV_HIRES"
-_STAMPS_KEPT = 2000
-_TOLERATED_ROUNDING = 0.01
 
 
 def top_of(path: Path) -> bytes:
@@ -141,7 +140,7 @@ class DispatchTable:
         start, end = (int(cell) if cell.isdecimal() else exact(cell) for cell in cells)
         if not 0 < start < end < 1 << 64:
             return math.nan, math.nan
-        if len(self._stamps) < _STAMPS_KEPT:
+        if len(self._stamps) < STAMPS_KEPT:
             self._stamps += int(start), int(end)
         return float(start), float(end - start)
 
@@ -151,7 +150,7 @@ class DispatchTable:
             return launches
         times = [launch.duration for launch in launches if launch.duration > 0]
         step = self._clock.rounding(self._stamps)
-        if step > 1 and step > max(10, _TOLERATED_ROUNDING * sum(times) / len(times)):
+        if step > 1 and loses_durations(step, sum(times) / len(times)):
             self.warnings.append(
                 f"{self._table.path.name}: the timestamps were rounded to {step:,} ns, as a "
                 "spreadsheet does, so its times are left out; use the profiler's own file"
