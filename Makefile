@@ -3,12 +3,13 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: help demo test lint
+.PHONY: help demo test lint gpu-check
 
 help:
 	@echo "make demo   compare four softmax implementations, one of them subtly wrong"
 	@echo "make test   run the tests"
 	@echo "make lint   run ruff, mypy and import-linter"
+	@echo "make gpu-check   run every GPU test and example on an NVIDIA GPU"
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -28,3 +29,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# ARGS="--seconds 480" stops between steps, and the same command goes on from there.
+gpu-check: .venv/installed
+	$(BIN)/python scripts/gpu_check.py $(ARGS)
