@@ -4,7 +4,6 @@ No request names a file. Its path is looked up among the runs, and all that is s
 """
 
 import contextlib
-import ipaddress
 import queue
 import socket
 import socketserver
@@ -17,6 +16,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from kernscope.api import pages
+from kernscope.api.loopback import in_url, is_loopback
 from kernscope.formats import run_listing, whole_results
 from kernscope.model.errors import KernscopeError, MachineError, UsageError
 from kernscope.present.pages import html, runs
@@ -88,8 +88,8 @@ class Server(socketserver.ThreadingTCPServer):
         self.asked: queue.SimpleQueue[tuple[str, Future[Answer]]] = queue.SimpleQueue()
         super().__init__((host, port), _Handler)
         host, port = str(self.server_address[0]), self.server_address[1]
-        self.is_local = _is_loopback(host)
-        self.url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+        self.is_local = is_loopback(host)
+        self.url = f"http://{in_url(host)}:{port}/"
 
     def answer_for_ever(self, site: Site) -> None:
         threading.Thread(target=self.serve_forever, args=[_TICK_SECONDS], daemon=True).start()
@@ -145,7 +145,7 @@ class _Handler(BaseHTTPRequestHandler):
         # A site whose name resolves to this machine could otherwise read the pages.
         host = self.headers.get("Host", "localhost").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        if self.server.is_local and not _is_loopback(name):
+        if self.server.is_local and not is_loopback(name):
             return HTTPStatus.FORBIDDEN, "Ask for localhost, or start kernscope with --host."
         answer: Future[Answer] = Future()
         self.server.asked.put((self.path.partition("?")[0], answer))
@@ -168,10 +168,3 @@ def listening(host: str, port: int) -> Iterator[Server]:
         ) from None
     with server:
         yield server
-
-
-def _is_loopback(name: str) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"

@@ -45,6 +45,10 @@ def main(argv: list[str] | None = None) -> int:
             from kernscope.cli import extract_command
 
             return extract_command.run(arguments)
+        if arguments.command == "mcp":
+            from kernscope.cli import mcp_command
+
+            return mcp_command.run(arguments)
         if arguments.command in ("profile", "list", "info"):
             from kernscope.cli import profile_commands
 

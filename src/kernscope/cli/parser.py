@@ -11,6 +11,7 @@ from rich_argparse import RawDescriptionRichHelpFormatter
 
 from kernscope.cli import (
     benchmark_flags,
+    mcp_flags,
     placement_flags,
     profile_flags,
     program_flags,
@@ -132,6 +133,12 @@ def parse(argv: list[str] | None) -> tuple[argparse.Namespace, argparse.Argument
             profile_flags.info,
         ),
         ("doctor", "list devices, drivers, compilers and profilers", "--json", _doctor),
+        (
+            "mcp",
+            "offer these functions to an agent, over the Model Context Protocol",
+            "\n  kernscope mcp --transport http --port 8000",
+            mcp_flags.mcp,
+        ),
     ):
         description = f"{summary[0].upper()}{summary[1:]}.\n\n  kernscope {name} {example}"
         commands[name] = command = subparsers.add_parser(
