@@ -131,15 +131,17 @@ def test_what_the_machine_has(agent):
     assert images["images"]["vllm"]["cuda"].startswith("vllm/")
 
 
-def test_profile_metrics_on_a_stand_in_for_an_amd_gpu():
+def test_profile_metrics_and_hardware_spec_on_a_stand_in_for_an_amd_gpu():
     write(
         "site/sitecustomize.py",
         """
         import sys
         if "mcp.job" in " ".join(sys.orig_argv):
-            from kernscope.hardware import devices
-            gpu = devices.Device(kind="rocm", name="AMD gfx942", architecture="gfx942")
+            from kernscope.hardware import devices, sensors
+            gpu = devices.Device(kind="rocm", name="AMD Instinct MI325X", architecture="gfx942")
             devices.accelerators, devices.visible = lambda: [gpu], iter
+            sensors.amd_nodes = lambda root: [(None, None, 0)]
+            sensors._amd = lambda *_: sensors.State(power_watts=120)
         """,
     )
     env = {
@@ -150,7 +152,11 @@ def test_profile_metrics_on_a_stand_in_for_an_amd_gpu():
         "STAND_IN_CALLS": here("calls"),
     }
     with mcp_client.over_stdio(".", env, mode="legacy") as agent:
+        hardware = agent.start("hardware_spec", include_all=True)
         answer = agent.call("profile_metrics", command="true", metrics=["compute.total_flops"])
+        (gpu,) = answer_of(hardware)["gpus"]
+    assert "MI325X" in gpu["peaks"]["name"]
+    assert (gpu["state"]["power_watts"], gpu["state"]["temperature_c"]) == (120, None)
     kernel = answer["kernels"][0]
     assert kernel["metrics"] == {"compute.total_flops": {"avg": 2 * 8192**3, "unit": "FLOPS"}}
     assert kernel["name"] == "micro_tk" and kernel["duration_us_avg"] > 0
@@ -167,7 +173,7 @@ def test_from_a_live_run_to_a_verdict_whatever_the_kernels_print(agent):
     folder = Path(found["problems"][0]["folder"])
     candidate(folder / "candidate.py", f"{noise}\nreturn x.clamp(min=0)")
     candidate(folder / "wrong.py", "return x.abs()")
-    call = agent.start("compare", kernel_paths=[str(folder)], iterations=6, warmup=0)
+    call = agent.start("compare", kernel_paths=[str(folder)], iterations=6)
     answer = answer_of(call)
     rows = {row["kernel_id"].split("_")[2]: row for row in answer["kernel_results"]}
     assert (answer["passed"], rows["candidate"]["verdict"]) == (False, "correct")
@@ -266,7 +272,8 @@ def test_benchmarks_are_run_listed_read_and_compared(agent):
     assert listed["runs"][0]["workspace"] == copy
     assert again["latency"] == first["latency"] and again["gap_analysis_csv"].startswith(copy)
     assert again["raw_inferencex_result"]["completed"] == 8
-    assert {each["ratio"] for each in compared["comparisons"][0]["serving"]} == {1}
+    figures = compared["comparisons"][0]["serving"]
+    assert figures and all(each["before"] == each["after"] for each in figures)
     assert any(line.startswith("new (B) against old (A), trace") for line in compared["summary"])
     assert Path(compared["output_files"][0]).read_text().startswith("label,")
 
@@ -295,8 +302,8 @@ def test_bad_input_is_a_tool_error_of_one_line(agent, home, tool, arguments, sai
 
 
 _VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text("a\0`$.[é", max_size=5),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("k"), inner),
     max_leaves=4,
 )
 

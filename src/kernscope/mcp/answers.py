@@ -121,10 +121,8 @@ class TracedKernel(_Record, frozen=True, kw_only=True):
 
 
 class TracedOperator(TracedKernel, frozen=True, kw_only=True):
-    """A `modelled` figure comes from shapes and peak rates, and is null without either."""
+    """A `modelled` figure comes from shapes and peaks. It is null without them, or if `suspect`."""
 
-    input_dims: str
-    input_types: str
     modelled_savable_us: float | None
     modelled_roofline_share: float | None = None
     modelled_bound: Literal["compute", "memory"] | None = None

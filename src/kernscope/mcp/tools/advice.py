@@ -17,8 +17,9 @@ from kernscope.model.profile import ProfileResult
 from kernscope.model.program import ProgramReport
 from kernscope.model.results import AnalyzeResult, CompareResult
 from kernscope.model.trace_report import TraceReport
+from kernscope.model.words import counted
 from kernscope.present import text
-from kernscope.present.profile_page import counted
+from kernscope.present.trace_summary import operator_label
 
 _NO_COUNTERS = (
     "No hardware counters say what bounds a kernel here. On an accelerator, profile_metrics "
@@ -100,7 +101,7 @@ def _far_from_roofline(trace: TraceReport) -> Iterator[Suggestion]:
     rows = [row for row in trace.operators if row.savable_us and not row.suspect]
     for row in sorted(rows, key=lambda row: -(row.savable_us or 0)):
         yield Suggestion(
-            kernel=f"{views.name_of(row.name)} {row.input_dims}",
+            kernel=operator_label(row),
             category="below_roofline",
             suggestion="Extract this operator, and compare a candidate with it.",
             evidence=f"Modelled, not measured: it reaches {text.percent(row.roofline_share)} of "

@@ -14,7 +14,7 @@ from kernscope.mcp.answers import Discovery, SourceFile
 from kernscope.mcp.arguments.machine import DiscoverKernels
 from kernscope.mcp.tools.saving import absolute
 from kernscope.model.errors import UsageError
-from kernscope.present.profile_page import counted
+from kernscope.model.words import counted
 
 _EXAMPLE = re.compile(r"(^|[/_])(examples?|samples?)([/_.]|$)")
 _MODELS = ("Model", "ModelNew")

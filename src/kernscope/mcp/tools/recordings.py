@@ -18,10 +18,10 @@ from kernscope.model.profile import ProfileResult
 from kernscope.model.program import ProgramReport
 from kernscope.model.settings import EXTRACT_DIR
 from kernscope.model.trace_report import TraceReport
+from kernscope.model.words import counted
 from kernscope.present.pages.blocks import Document
-from kernscope.present.profile_page import counted
 from kernscope.present.sections import Table
-from kernscope.present.trace_summary import has_operators
+from kernscope.present.trace_summary import has_operators, operator_label
 from kernscope.process import children, files, secrecy
 
 
@@ -58,12 +58,10 @@ def _rows(page: Document) -> Iterator[dict[str, str]]:
 def _with_trace(answer: answers.Report, trace: TraceReport) -> answers.Report:
     operators = [
         answers.TracedOperator(
-            name=views.name_of(row.name),
+            name=operator_label(row),
             calls=row.calls,
             total_us=row.total_us,
             share=row.share,
-            input_dims=row.input_dims,
-            input_types=row.input_types,
             modelled_savable_us=row.savable_us,
             modelled_roofline_share=row.roofline_share,
             modelled_bound=row.bound,

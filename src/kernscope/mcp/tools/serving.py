@@ -12,6 +12,7 @@ from msgspec import structs
 
 import kernscope
 from kernscope.formats import stored_results, table_files
+from kernscope.formats.traces.discovery import TRACES
 from kernscope.mcp import answers
 from kernscope.mcp.arguments import serving
 from kernscope.mcp.tools import views
@@ -27,7 +28,7 @@ from kernscope.model.diff import DiffResult
 from kernscope.model.errors import UsageError
 from kernscope.model.settings import OUTPUT_DIR
 from kernscope.model.version import SCHEMA_VERSION
-from kernscope.present.profile_page import counted
+from kernscope.model.words import counted
 from kernscope.process import files
 from kernscope.serving.frameworks import FRAMEWORKS
 
@@ -54,7 +55,6 @@ _IN_A_FILE = {
     "ray_total_num_gpus": "ray_config.total_num_gpus",
     "ray_num_nodes": "ray_config.num_nodes",
 }
-_TRACES = "torch_trace"
 # As for a config that has no `envs`.
 _RANGE_RATIO = 0.5
 
@@ -155,7 +155,7 @@ def _read(folder: Path) -> BenchmarkResult:
 
 
 def _has_trace(folder: Path) -> bool:
-    return any(path.is_file() for path in folder.glob(f"{_TRACES}/**/*.json*"))
+    return any(path.is_file() for path in folder.glob(f"{TRACES}/**/*.json*"))
 
 
 def get_benchmark_result(asked: serving.GetBenchmarkResult) -> answers.Benchmark:
@@ -261,7 +261,7 @@ def _of_traces(
     if lacking := [f"{folder} has no trace" for folder in (a, b) if not _has_trace(folder)]:
         return None, lacking[:1]
     try:
-        return kernscope.diff(a / _TRACES, b / _TRACES, allow_different=allow_different), []
+        return kernscope.diff(a / TRACES, b / TRACES, allow_different=allow_different), []
     except UsageError as error:
         return None, [str(error)]
 
