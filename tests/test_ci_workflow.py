@@ -53,7 +53,8 @@ def test_an_unchanged_kernel_passes_whatever_its_name(pull_request):
 
 def test_a_wrong_kernel_fails_although_a_later_one_passes(pull_request):
     base = {"kernels/a.py": SOURCE, "kernels/b.py": SOURCE}
-    done = pull_request(base, base | {"kernels/a.py": gate.wrong(SOURCE)})
+    other_inputs = SOURCE.replace("[torch.randn(16, 256)]", "1 / 0")  # the base's are used
+    done = pull_request(base, {"kernels/a.py": gate.wrong(SOURCE), "kernels/b.py": other_inputs})
     assert (done.status, failures(done)) == (1, [True, False])
     assert "are wrong" in done.summary
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from gpu_checking import examples, features, main, record
 from gpu_checking.shell import expect
+from gpu_checking.tests import has_gpu_mark
 from support import ROOT, write
 
 HEAD = "import os, pytest\npytestmark = pytest.mark.gpu\n"
@@ -20,7 +21,8 @@ def test_every_example_is_listed_and_all_that_is_listed_exists():
         assert example.check or example.not_run
         assert all(list(ROOT.glob(f"examples/{pattern}")) for pattern in example.files)
     for pattern in features.OF_TESTS:
-        assert "mark.gpu" in (ROOT / f"tests/test_{pattern.partition('::')[0]}").read_text()
+        assert has_gpu_mark(ROOT / f"tests/test_{pattern.partition('::')[0]}")
+    assert not has_gpu_mark(Path(__file__))
 
 
 def test_without_a_gpu_it_says_so_and_can_rehearse():

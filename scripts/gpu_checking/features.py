@@ -27,6 +27,7 @@ OF_TESTS = {
     "gpu.py::*program": PROGRAMS,
     "gpu.py::*cuda_example": PROGRAMS,
     "gpu.py": FUNCTIONS,
+    "gpu_compat.py": "The old names",
     "gpu_extract.py": EXTRACT,
     "gpu_benchmark.py": "Servers: choosing GPUs, sensors, the eager phase",
     "graph_replays.py": "Traces: shapes of graph replays",

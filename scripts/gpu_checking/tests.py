@@ -1,5 +1,6 @@
 """The tests marked `gpu`: finding them, the feature that each shows, and running them."""
 
+import ast
 import os
 import re
 import sys
@@ -23,6 +24,11 @@ def feature_of(test: str) -> str:
     return next(placed, test.partition("::")[0])
 
 
+def has_gpu_mark(path: Path) -> bool:
+    nodes = ast.walk(ast.parse(path.read_bytes()))
+    return any(ast.unparse(n).endswith("mark.gpu") for n in nodes if isinstance(n, ast.Attribute))
+
+
 def collect(shell: Shell) -> dict[str, Step]:
     """A file that cannot be imported, for lack of a browser say, matters if it has GPU tests."""
     words = [*_PYTEST, "-m", "gpu", "--collect-only", "-q", "--continue-on-collection-errors"]
@@ -32,7 +38,7 @@ def collect(shell: Shell) -> dict[str, Step]:
     seen = {test.partition("::")[0] for test in steps}
     for path in sorted(shell.folder.glob("tests/**/test_*.py")):
         name = str(path.relative_to(shell.folder))
-        if name not in seen and re.search(r"\bpytest\.mark\.gpu\b", path.read_text()):
+        if name not in seen and has_gpu_mark(path):
             reason = f"none of its GPU tests was collected; see {shell.log.name}"
             steps[name] = Step(feature=feature_of(name), outcome="failed", reason=reason)
     return steps
