@@ -6,6 +6,7 @@ import importlib
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -63,7 +64,7 @@ class Environment:
 
     def pip(self, *words):
         command = [sys.executable, "-m", "pip", "--python", self.bin / "python", *words]
-        done = subprocess.run(command, env=self._variables(), capture_output=True, text=True)
+        done = subprocess.run(command, env=self.variables(), capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
 
     def install(self, *words):
@@ -73,7 +74,7 @@ class Environment:
         program, *words = shlex.split(line)
         done = subprocess.run(
             [self.bin / program, *words, *map(str, more)],
-            env=self._variables() | variables,
+            env=self.variables() | variables,
             capture_output=True,
             text=True,
             timeout=600,
@@ -81,7 +82,7 @@ class Environment:
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
-    def _variables(self):
+    def variables(self):
         own = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "ROCPROFSYS_CONFIG_FILE")
         return {name: value for name, value in os.environ.items() if name not in own}
 
@@ -213,6 +214,21 @@ def test_magpie_analyzes_a_kernel_and_a_trace(clean):
         names = [row["Name"] for row in csv.DictReader(file)]
     expected = kernscope.gap_analysis(trace, top_k=3, output_dir="ours").top_kernels
     assert names == [kernel.name for kernel in expected] and len(names) == 3
+
+
+@pytest.mark.parametrize("line", ["python -m Magpie.mcp", "metrix-mcp"])
+def test_the_mcp_servers_answer_the_sdks_client(clean, line):
+    from mcp import StdioServerParameters
+    from mcp.client.stdio import stdio_client
+    from mcp_client import connected
+
+    program, *words = line.split()
+    server = StdioServerParameters(
+        command=str(clean.bin / program), args=words, env=clean.variables()
+    )
+    with connected(stdio_client(server, sys.__stderr__)) as agent:
+        assert {"analyze", "compare", "profile_metrics"} <= set(agent.tools())
+        assert L2 in agent.call("list_available_metrics")["metrics"]
 
 
 def test_the_metrix_command(clean, mi200):
@@ -397,10 +413,9 @@ def meaning(monkeypatch):
         if name == SCRIPT:
             importlib.import_module(SCRIPT[:-3])._main(words)
         else:
-            sys_tool = name.startswith("rocprof-sys-")
-            module, function = ("rocprof_sys", name[12:]) if sys_tool else (name, "main")
-            module = importlib.import_module(f"kernscope_compat.{module.replace('-', '_')}")
-            assert getattr(module, function)() == 0
+            scripts = (ROOT / "compat/pyproject.toml").read_text()
+            module, function = re.search(rf'^{name} = "(.+):(.+)"', scripts, re.M).groups()
+            assert getattr(importlib.import_module(module), function)() == 0
         settings = {k[11:]: v for k, v in os.environ.items() if k.startswith("ROCPROFSYS_")}
         return vars(runs[-1]) | settings
 
@@ -425,6 +440,7 @@ MEANINGS = {
     "metrix --time-only -- ./app -n 2 -- x": dict(
         time_only=True, num_replays=10, target=["./app", "-n", "2", "--", "x"]
     ),
+    "metrix-mcp --transport http --port 0": dict(command="mcp", port=0, path="/metrix"),
     "metrix -k list ./app": dict(command="profile", kernel=["list"]),
     "rocprof-compute -V profile -n 7 -p dir -k a b -d 0 2 -- ./app -p analyze": dict(
         verbose=True, name="7", num_replays=1, workload_dir="dir", profile=None,
