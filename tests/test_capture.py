@@ -67,9 +67,9 @@ EXOTIC = """
 
     def make(SHIFT):
         @triton.jit
-        def mixed(source, pair, grid, ACT: tl.constexpr):
+        def mixed(source, range, grid, ACT: tl.constexpr):
             at = tl.arange(0, 16)
-            tl.store(pair[1] + at, tl.load(pair[0] + at) - ACT(source.load([0])) + SHIFT)
+            tl.store(range[1] + at, tl.load(range[0] + at) - ACT(source.load([0])) + SHIFT)
             tl.atomic_add(grid, 1)
 
         return mixed

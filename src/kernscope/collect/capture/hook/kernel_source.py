@@ -25,7 +25,10 @@ _DECORATORS = {
 }
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "noinline", "debug")
 # The names that the rest of a problem file uses.
-_RESERVED = ["Model", "ModelNew", "Path", "float", "get_inputs", "load", "memory", "self", "torch"]
+_RESERVED = (
+    *("Model", "ModelNew", "get_inputs", "get_init_inputs", "load", "memory"),
+    *("Path", "float", "range", "self", "torch"),
+)
 _ALLOCATOR = (
     "triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device='cuda'))"
 )
