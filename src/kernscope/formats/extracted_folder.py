@@ -20,9 +20,6 @@ from kernscope.process import files
 
 PROBLEM, CANDIDATE, NOTE, RECORD = "problem.py", "candidate.py", "NOTE.md", "extracted.json"
 
-# These say how to check a problem, and do not change its work.
-_DECLARATIONS = ("input_domain", "extra_shapes", "inplace_args", "compare_outputs")
-
 
 class Record(Struct, frozen=True, kw_only=True):
     """`trace` is None after a live run. `fingerprints` are of the files as they were written."""
@@ -136,5 +133,5 @@ def _is_aside(node: ast.stmt) -> bool:
         case ast.Expr(value=ast.Constant()) | ast.Import() | ast.ImportFrom():
             return True
         case ast.FunctionDef(name=name) | ast.Assign(targets=[ast.Name(id=name)]):
-            return name in _DECLARATIONS
+            return name in problem_files.DECLARATIONS
     return False

@@ -8,6 +8,8 @@ from kernscope.model.sketch import Code, Launched, Operand, Sketch, dense_stride
 
 # The folder, beside the problem, of a captured call's storages.
 STORAGES = "arguments"
+# These say how to check a problem, and do not change its work.
+DECLARATIONS = ("input_domain", "extra_shapes", "inplace_args", "compare_outputs")
 
 _WIDTH, _INDENT = 100, " " * 4
 _MOST_LISTED = 4

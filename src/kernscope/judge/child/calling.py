@@ -76,6 +76,12 @@ class Caller:
         return function(*args, **kwargs)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Raises TypeError or ValueError if it has none."""
+    callee = function.forward if isinstance(function, torch.nn.Module) else function
+    return inspect.signature(callee)
+
+
 def plans(
     function: Callable[..., Any], names: list[str], taken: Collection[str]
 ) -> list[list[str]]:
@@ -83,8 +89,7 @@ def plans(
     if not names:
         return [[]]
     try:
-        callee = function.forward if isinstance(function, torch.nn.Module) else function
-        parameters = list(inspect.signature(callee).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
     except (TypeError, ValueError):
         return [[], names]
     known = {p.name for p in parameters if p.kind in _KEYWORD}

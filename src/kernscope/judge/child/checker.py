@@ -119,7 +119,7 @@ def _by_comparator(trial: Trial, got: Mapping[str, Tensor]) -> Finding | None:
         inspect.signature(comparator).bind(*given)
     except TypeError:
         packed = trial.draw.packed
-        given.append(trial.problem.unpack(packed, [s.clone() for s in packed.storages]).as_made())
+        given.append(trial.problem.unpack(packed, packed.copies()).as_made())
     try:
         said = comparator(*given)
         if not isinstance(said, str) and (said is None or _is_true(said)):

@@ -52,7 +52,7 @@ def main(file: str) -> None:
         runtime.synchronize()
 
     for counted in [False] * messages.COUNTED_WARM_UPS + [True]:
-        arguments = problem.unpack(packed, [storage.clone() for storage in packed.storages])
+        arguments = problem.unpack(packed, packed.copies())
         if counted:
             if settings.cache == "cold":
                 runtime.unpin_cache()

@@ -1,21 +1,18 @@
 """What a problem declares beside get_inputs: its domain, shapes, in-place arguments, comparator."""
 
 import contextlib
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from kernscope.formats.problem_files import DECLARATIONS
 from kernscope.judge.child import loading
+from kernscope.judge.child.calling import signature_of
 from kernscope.model.domain import Domain, parse_domain
 from kernscope.model.errors import UsageError, nearest, suggest
 from kernscope.model.inputs import Inputs, MadeInputs
 from kernscope.model.kernels import Target
 from kernscope.model.settings import Settings
-
-_NAMES = ("input_domain", "extra_shapes", "inplace_args", "compare_outputs")
 
 
 class Declarations:
@@ -25,12 +22,14 @@ class Declarations:
         targets = [inputs.get_inputs] if isinstance(inputs, MadeInputs) else []
         targets += [reference] if reference and reference.file else []
         spaces = [vars(loading.module_of(target)) for target in targets]
-        found = {name: space[name] for space in spaces[::-1] for name in _NAMES if name in space}
+        found = {
+            name: space[name] for space in spaces[::-1] for name in DECLARATIONS if name in space
+        }
         self.file = Path(targets[0].source).name if targets else None
         self.warnings = [
             f"{self.file} defines {name}, which has no effect; did you mean {meant}?"
             for name in (spaces[0] if spaces else ())
-            if name not in _NAMES and (meant := nearest(name, _NAMES, cutoff=0.87))
+            if name not in DECLARATIONS and (meant := nearest(name, DECLARATIONS, cutoff=0.87))
         ]
         self._domain = found.get("input_domain") if settings.domain is None else settings.domain
         self._inplace = self._listed(found, "inplace_args", (int, str), "positions or names")
@@ -48,8 +47,7 @@ class Declarations:
         """Learn which argument each position or name stands for."""
         paths: dict[object, str] = {index: f"inputs[{index}]" for index in range(positional)}
         with contextlib.suppress(TypeError, ValueError):
-            callee = function.forward if isinstance(function, torch.nn.Module) else function
-            paths |= zip(inspect.signature(callee).parameters, list(paths.values()), strict=False)
+            paths |= zip(signature_of(function).parameters, list(paths.values()), strict=False)
         for index, name in enumerate(keywords, positional):
             paths[index] = paths[name] = name
 

@@ -52,6 +52,10 @@ class Packed:
         dtype = self._dtypes[number]
         return self.storages[number].view(dtype)[: self.sizes[number] // dtype.itemsize]
 
+    def copies(self) -> list[Tensor]:
+        """Of the storages, for code that may write to them."""
+        return [storage.clone() for storage in self.storages]
+
     def fill_bands(self, poison: int) -> None:
         if poison != self._poison:
             self._poison = poison

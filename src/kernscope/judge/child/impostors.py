@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import torch
 from torch import Tensor
 
 from kernscope.judge.child import checker, closeness
@@ -34,18 +33,3 @@ def _fake(impostor: Impostor, want: Tensor, other: Tensor) -> Tensor:
     value = values.mean() if closeness.is_inexact(other) else values.median()
     value = value * 0 if impostor == "zeros" else value
     return value.nan_to_num().to(want.dtype).to(want.device).expand(want.shape)
-
-
-def changing_bytes(trial: Trial, other: Mapping[str, Tensor]) -> int:
-    """About how much of the answer differs from another draw's, and so has to be written."""
-    shares = (
-        want.nbytes
-        * float((closeness.sample(want) != closeness.sample(other[path])).double().mean())
-        for path, want in trial.results.items()
-        if path in other and other[path].shape == want.shape and want.device == _device(trial)
-    )
-    return 0 if trial.returns_a_view else int(sum(shares))
-
-
-def _device(trial: Trial) -> torch.device:
-    return trial.problem.runtime.device

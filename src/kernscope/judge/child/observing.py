@@ -127,17 +127,14 @@ class _Widening(_Mode):
             kwargs = {**kwargs, "dtype": self._dtype}
         if func._schema.is_mutable:
             written = args[0] if isinstance(args[0], Tensor) and "out" not in kwargs else None
-            if written is None or widen(written, self._dtype) is not written:
-                return self._into_narrow(func, args, kwargs, written)
+            # The result has to land in the tensor that was given, whatever its precision.
+            if written is None:
+                return func(*args, **kwargs)
+            if widen(written, self._dtype) is not written:
+                return written.copy_(func(*self._widen(args), **self._widen(kwargs)))
         result = func(*self._widen(args), **self._widen(kwargs))
         # Factories that take the default dtype, and the casts that have now had their effect.
         return result if func._schema.is_mutable else self._widen(result)
-
-    def _into_narrow(self, func: Any, args: Any, kwargs: Any, written: Tensor | None) -> Any:
-        """The result has to land in the tensor that was given, whatever its precision."""
-        if written is None:
-            return func(*args, **kwargs)
-        return written.copy_(func(*self._widen(args), **self._widen(kwargs)))
 
     def _widen(self, nest: Any) -> Any:
         return tree_map_only(Tensor, lambda tensor: widen(tensor, self._dtype), nest)

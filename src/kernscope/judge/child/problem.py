@@ -97,7 +97,7 @@ class Problem:
         function, _ = loading.callable_of(self._target)
         if self._target.name:
             return function
-        init = self.unpack(self.init, [storage.clone() for storage in self.init.storages])
+        init = self.unpack(self.init, self.init.copies())
         return loading.construct(function, init, self.runtime.device, seed)
 
     def pack(self, nest: object) -> Packed:
@@ -195,7 +195,7 @@ class Problem:
     def solve(self, packed: Packed) -> tuple[Any, list[Tensor]]:
         """What the reference returns, and the storages as it leaves them."""
         assert self.reference
-        storages = [storage.clone() for storage in packed.storages]
+        storages = packed.copies()
         return self._run(self.reference, self.unpack(packed, storages)), storages
 
     def count_terms(self, packed: Packed, results: list[Tensor]) -> int:

@@ -153,8 +153,7 @@ class Referee:
             warnings=tuple(problem.outside_domain(these)),
             has_comparator=problem.declared.comparator is not None,
             size=sum(map(len, these.storages)) + outputs.room_for(trial.returned),
-            least_us=impostors.changing_bytes(trial, other.results)
-            / self.runtime.peak_bytes_per_us(),
+            least_us=trial.changing_bytes(other.results) / self.runtime.peak_bytes_per_us(),
             returns_a_view=trial.returns_a_view,
             in_place=bool(trial.rewritten) or problem.declared.has_inplace_args,
             tolerance=self._describe_tolerance(trial),

@@ -113,6 +113,17 @@ class Trial:
         """How far each element moves when the inputs change by a rounding error."""
         return (self._sensitivities if path in self.scales else self._near_ties).get(path)
 
+    def changing_bytes(self, other: Mapping[str, Tensor]) -> int:
+        """About how much of the answer differs from another draw's, and so has to be written."""
+        device = self.problem.runtime.device
+        shares = (
+            want.nbytes
+            * float((closeness.sample(want) != closeness.sample(other[path])).double().mean())
+            for path, want in self.results.items()
+            if path in other and other[path].shape == want.shape and want.device == device
+        )
+        return 0 if self.returns_a_view else int(sum(shares))
+
     def is_ill_conditioned(self, path: str) -> bool:
         """Whether rounding alone decides much of this output."""
         precise, want = self.precise(path), self.results[path]

@@ -38,9 +38,8 @@ _ASSUMED = {
 
 
 def call_of(given: Recorded) -> Call:
-    arguments = given.arguments
-    name = next((each for each in (*_FORMS, *_OTHERS) if each == given.name), None)
-    if name is None:
+    name, arguments = given.name, given.arguments
+    if name not in _FORMS and name not in _OTHERS:
         raise Unbuildable("it is an Ascend operator with no known equivalent in torch", _ELSE)
     if not all(map(_PLAIN_LAYOUT.fullmatch, arguments.layouts)):
         raise Unbuildable("its tensors are in one of Ascend's own layouts", _ELSE)
