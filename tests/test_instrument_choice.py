@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 from support import ROOT, need, write
 
+import kernscope
 from kernscope.analysis.tracing.function_choice import Matches, unwanted
 from kernscope.collect.tracing import functions
 from kernscope.model.errors import MachineError, UsageError
@@ -141,9 +143,9 @@ def test_the_target_is_found_past_launchers(program, tmp_path, monkeypatch, comm
     ("command", "message"),
     [
         ("./ap", "did you mean 'app'"),
-        ("app", r"write \./app"),
-        ("./app", "chmod"),
-        ("mpirun -n 2 ./run.sh", r"instrument -o app\.inst"),
+        ("run.sh", r"write \./run\.sh"),
+        ("./app", "make it executable"),
+        ("timeout 5 ./run.sh", r"instrument -o app\.inst"),
         ("./run.sh", "is a script"),
     ],
 )
@@ -152,7 +154,13 @@ def test_commands_without_a_program(tmp_path, monkeypatch, command, message):
     write("app", "text")
     write("run.sh", "#!/bin/sh\n", executable=True)
     with pytest.raises(UsageError, match=message):
-        functions.survey(functions.target(command.split()), FunctionChoice())
+        kernscope.instrument(command, simulate=True)
+
+
+def test_a_program_beside_python_is_found_as_trace_finds_it(program, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(program.with_name("python")))
+    for command in ("app", "env app"):
+        assert kernscope.instrument(command, simulate=True).executable == str(program)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Timing the functions of an unmodified executable, by patching it in memory as it starts."""
 
+import functools
 import itertools
 import os
 import platform
@@ -49,13 +50,14 @@ def library() -> Path:
 
 
 def target(command: Sequence[str]) -> Path:
-    """The program that a command runs, past any launchers."""
+    """The program that a command runs, past any launchers. `programs.words` has checked it."""
+    which = functools.partial(shutil.which, path=children.environment({})["PATH"])
     if not _is_starter(command[0]):
-        return _program(command[0])
+        return Path(which(command[0]) or command[0])
     found = [
         (before.startswith("-") and "=" not in before and "/" not in word, Path(path))
         for before, word in itertools.pairwise(command)
-        if not _is_starter(word) and (path := shutil.which(word)) and not _is_script(Path(path))
+        if not _is_starter(word) and (path := which(word)) and not _is_script(Path(path))
     ]
     if not found:
         raise UsageError(
@@ -123,17 +125,6 @@ def _is_script(path: Path) -> bool:
             return file.read(2) == b"#!"
     except OSError:
         return False
-
-
-def _program(word: str) -> Path:
-    if path := shutil.which(word):
-        return Path(path)
-    if "/" not in word:
-        remedy = f"write ./{word}" if Path(word).is_file() else "check the name, or give its path"
-        raise UsageError(f"there is no program '{word}' on PATH; {remedy}")
-    if Path(word).is_file():
-        raise UsageError(f"{word} is not executable; run chmod +x on it")
-    raise UsageError(f"there is no program {word}; {files.missing_file(Path(word))}")
 
 
 def _planned(executable: Path, choice: FunctionChoice) -> tuple["Elf", bytes, InstrumentResult]:
