@@ -223,10 +223,13 @@ RANKS = [
 def test_a_summary_has_shares_and_the_ranks_at_both_ends():
     assert [
         (f.name, f.self_share, f.least_us, f.least_rank, f.most_us, f.most_rank)
-        for f in trees.summary(RANKS, 2)
-    ] == [("solve", 0.65, 35, 1, 95, 0), ("MPI_Wait", 0.3, 0, 0, 60, 1), ("k", 1, 0, 1, 30, 0)]
-    assert trees.summary(RANKS[:2], 1)[0].most_rank is None
-    assert trees.summary([], 5) == trees.pruned([], 5) == []
+        for f in trees.summary(RANKS)
+    ] == [
+        *(("solve", 0.65, 35, 1, 95, 0), ("MPI_Wait", 0.3, 0, 0, 60, 1)),
+        *(("app", 0.05, 5, 0, 5, 0), ("k", 1, 0, 1, 30, 0)),
+    ]
+    assert trees.summary(RANKS[:2])[0].most_rank is None
+    assert trees.summary([]) == trees.pruned([], 5) == []
 
 
 def test_a_pruned_tree_sums_the_ranks_and_keeps_the_way_to_long_work():
@@ -235,16 +238,16 @@ def test_a_pruned_tree_sums_the_ranks_and_keeps_the_way_to_long_work():
     assert outline(trees.pruned(rows, 1)) == [("launch", 1, 1, 1), (" k", 1, 9, 9)]
 
 
-def printed(parts_of, rows):
+def printed(parts_of, *given):
     file = io.StringIO()
-    sections.show(text.console(file), parts_of(rows))
+    sections.show(text.console(file), parts_of(*given))
     return file.getvalue()
 
 
 def test_the_tables_show_ranks_and_depth():
-    lines = printed(call_tree.function_parts, trees.summary(RANKS, 5)).splitlines()
+    lines = printed(call_tree.function_parts, trees.summary(RANKS), 2).splitlines()
     assert " ".join(lines[4].split()) == "solve 2 130.0 µs 130.0 µs 65 % 35.00 µs (1) 95.00 µs (0)"
-    assert "GPU work" in lines
+    assert lines[5].startswith("MPI_Wait") and lines[6:8] == ["", "GPU work"]
     assert "\n  solve" in printed(call_tree.tree_parts, trees.pruned(RANKS, 5))
     assert not printed(call_tree.tree_parts, trees.flat(RANKS))
 

@@ -9,6 +9,7 @@ import pytest
 from kernscope.analysis.tracing.counters import DERIVED
 from kernscope.analysis.tracing.series import summary
 from kernscope.collect.tracing import watching
+from kernscope.collect.tracing.clock import now
 from kernscope.formats.tracing import series
 from kernscope.model.trace_settings import TraceSettings
 
@@ -18,10 +19,6 @@ GIB, MS = 1 << 30, 10**6
 READS = "dram__bytes_read.sum.per_second"
 # torch adds with blocks of four warps, and a thread takes between 1 and 16 elements.
 FEWEST_ELEMENTS, MOST_ELEMENTS = 32, 32 * 16
-
-
-def now():
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
 def between(track, start, end):

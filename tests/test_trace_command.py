@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,7 @@ from support import COMMAND, cuda_headers, eventually, is_gone, shared, write
 from traced import ENV, calls, kernscope, program, reported, timeline
 
 import kernscope as api
+from kernscope.api import trace_files
 from kernscope.collect.tracing import meeting
 from kernscope.process.launchers import Place, place
 
@@ -291,6 +293,19 @@ def test_damaged_records_give_a_report_or_a_clear_error(steps):
         assert not report.processes or timeline({"path": "."})
 
     check()
+
+
+def test_a_damaged_manifest_is_a_clear_error():
+    folder = Path(api.trace(["true"]).path)
+    (folder / "records/rank-0/run.json").write_text("{")
+    with pytest.raises(api.UsageError, match=r"cannot read .*run\.json.*trace the program again"):
+        api.report(folder)
+
+
+def test_running_out_of_memory_for_the_files_is_said_and_keeps_the_status(monkeypatch):
+    monkeypatch.setattr(trace_files, "write_each", mock.Mock(side_effect=MemoryError))
+    report = api.trace(["sh", "-c", "exit 7"])
+    assert report.exit_status == 7 and "written (out of memory)" in report.warnings[0]
 
 
 def test_report_opens_rocprof_sys_files_and_converts_other_timelines():

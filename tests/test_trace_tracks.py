@@ -19,15 +19,16 @@ import pynvml
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import STAND_INS, absent, eventually, is_gone, need, write
+from support import STAND_INS, absent, cuda_headers, eventually, is_gone, need, write
 
 from kernscope.analysis.tracing import counter_plan
 from kernscope.analysis.tracing.counters import DERIVED
 from kernscope.analysis.tracing.series import summary
 from kernscope.collect.counters import cupti_host
 from kernscope.collect.tracing import watching
+from kernscope.collect.tracing.clock import now, wall_ns
 from kernscope.formats.tracing import series
-from kernscope.formats.tracing.series_file import Writer, now
+from kernscope.formats.tracing.series_file import Writer
 from kernscope.hardware import devices, sensors, tools
 from kernscope.model.device import Device
 from kernscope.model.recording import Series
@@ -123,7 +124,7 @@ def test_sensors_of_the_visible_gpu(nvml):
 
 @pytest.mark.parametrize("settings", [FAST, TraceSettings(sensors=False, counters=("GPUBusy",))])
 def test_tracks_keep_to_the_window(cupti, settings):
-    shift, since = time.time_ns() - now(), now() + (500 if settings.counters else 50) * MS
+    shift, since = wall_ns(), now() + (500 if settings.counters else 50) * MS
     for window in ((0, shift), (2**62, 2**62), (since + shift, 2**62)):
         assert not tracks()
         with watching.watch(Path(), settings, window) as warnings:
@@ -135,7 +136,7 @@ def test_tracks_keep_to_the_window(cupti, settings):
 def test_sensors_end_with_the_window(nvml, monkeypatch):
     clock = SimpleNamespace(now=1000)
     monkeypatch.setattr(watching, "now", lambda: clock.now)
-    monkeypatch.setattr(watching.time, "time_ns", lambda: 1000)
+    monkeypatch.setattr(watching, "wall_ns", lambda: 0)
     with watching.watch(Path(), FAST, (0, 5000)):
         assert eventually(tracks)
         clock.now = 9000
@@ -289,10 +290,7 @@ def test_the_table():
 
 @pytest.fixture(scope="module")
 def real_cupti():
-    headers = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
-    if not (real := tools.find_cupti()) or not (headers / "cupti_pmsampling.h").exists():
-        absent("the CUPTI of CUDA 13, with its headers in $CUDA_HOME/include")
-    return real, headers
+    return tools.find_cupti() or absent("the CUPTI of CUDA 13"), cuda_headers("cupti_pmsampling.h")
 
 
 @pytest.fixture(scope="module")
@@ -331,7 +329,7 @@ def test_counters_of_an_idle_and_then_busy_gpu(cupti):
     with counting(*DERIVED, "dram__bytes_read.sum:device=0", *refused) as warnings:
         time.sleep(0.03)
         busy = now() + 20 * MS
-        write("busy", str(busy + time.time_ns() - now()))
+        write("busy", str(busy + wall_ns()))
         time.sleep(0.08)
         leaving = now()
     found = {name: track for (_, name), track in tracks().items()}

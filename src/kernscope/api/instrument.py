@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernscope.api.arguments import PathLike, several
-from kernscope.api.trace import settings_of, traced
+from kernscope.api.trace import for_the_run, settings_of, traced
 from kernscope.collect.tracing import functions
 from kernscope.model.errors import UsageError
 from kernscope.model.functions import FunctionChoice, InstrumentResult
@@ -43,6 +43,7 @@ def instrument(
     it lists them too, and a copy of the program is written there for `trace` to run. The other
     arguments are those of `trace`.
     """
+    given = for_the_run(locals())
     argv = programs.words("instrument", command, None, {})
     if min_size < 0:
         raise UsageError(f"--min-size is {min_size}; give 0 or more")
@@ -57,23 +58,11 @@ def instrument(
     if simulate:
         return functions.survey(executable, choice)
     if output:
-        for_a_run = (sample, delay, duration, counters, flat, mpi, gpu, buffer_size, output_dir)
-        if any(value is not None for value in for_a_run):
+        if given:
             raise UsageError(
                 f"-o runs nothing; give the flags for the run to `kernscope trace -- {output}`"
             )
         return functions.write_instrumented(executable, choice, Path(output).expanduser())
-    settings, warnings = settings_of(
-        config,
-        counters,
-        buffer_size,
-        output_dir,
-        sample_hz=sample,
-        delay=delay,
-        duration=duration,
-        flat_profile=flat,
-        mpi=mpi,
-        gpu=gpu,
-    )
+    settings, warnings = settings_of(config, given)
     plan, listed = functions.planned(executable, choice)
     return traced(argv, settings, plan, [*warnings, *listed.warnings])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from kernscope.api.arguments import check_rank
+from kernscope.api.arguments import PathLike, check_rank
 from kernscope.formats.traces.discovery import discover
 from kernscope.formats.traces.needs import EVERYTHING
 from kernscope.formats.traces.reading import Reading
@@ -19,9 +19,7 @@ from kernscope.process import files
 _SHOWN = structs.replace(EVERYTHING, host=EVERYTHING.host | {Kind.OTHER})
 
 
-def convert(
-    path: str | os.PathLike[str], output: str | os.PathLike[str], *, rank: int | None = None
-) -> list[str]:
+def convert(path: PathLike, output: PathLike, *, rank: int | None = None) -> list[str]:
     """Write the recordings at `path`, or those of one `rank`, to `output`. Returns warnings."""
     target = Path(output).expanduser()
     files.check_writable(target, "--perfetto")

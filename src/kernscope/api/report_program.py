@@ -1,6 +1,5 @@
 """`kernscope.report`, for a traced launch and for rocprof-sys's files."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,7 +59,7 @@ def of_records(
         ranks = {each.rank for each in manifests} | {each.process.rank for each in run.traced}
         check_rank(rank, ranks)
         run.traced[:] = [each for each in run.traced if each.process.rank == rank]
-    analysis = trace_files.analyzed(run.traced)
+    analysis = runs.analyzed(run.traced)
     result = of_run(records.parent, run, analysis, patterns, peaks)
     if pictures:
         panes = [trace_files.pane_of(analysis, each, each.process.timeline) for each in run.traced]
@@ -102,7 +101,7 @@ def of_run(
         path=str(path),
         summary=(),
         command=run.manifests[0].command,
-        exit_status=exit_status(first) if first else None if None in statuses else 0,
+        exit_status=first.exit_status if first else None if None in statuses else 0,
         duration_us=max(each.end - each.start for each in run.manifests) / 1e3,
         processes=tuple(
             ProcessRow(
@@ -116,7 +115,7 @@ def of_run(
             )
             for process in processes
         ),
-        functions=tuple(trees.summary(tree, sys.maxsize)),
+        functions=tuple(trees.summary(tree)),
         tree=tuple(tree),
         stacks=hottest,
         mpi=analysis.report,
@@ -133,15 +132,10 @@ def of_wall_clocks(path: Path, found: Sequence[Path], rank: int | None) -> Progr
     if rank is not None:
         check_rank(rank, {row.rank for row in rows})
         rows = [row for row in rows if row.rank == rank]
-    functions = tuple(trees.summary(rows, sys.maxsize))
+    functions = tuple(trees.summary(rows))
     result = ProgramReport(path=str(path), summary=(), functions=functions, tree=tuple(rows))
     summed = [f"These are sums over {len(found):,} files."] * (len(found) > 1 and rank is None)
     return structs.replace(result, summary=(*summary_of(result, None), *summed))
-
-
-def exit_status(manifest: Manifest) -> int | None:
-    status = manifest.status
-    return 128 - status if status and status < 0 else status
 
 
 def _device(

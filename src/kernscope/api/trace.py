@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,13 @@ from kernscope.process import launchers, programs
 
 _log = logging.getLogger(__name__)
 
+# The arguments that `instrument` has too, and the field of the settings that each replaces.
+_FIELDS = {name: name for name in ("delay", "duration", "counters", "mpi", "gpu")} | {
+    "sample": "sample_hz",
+    "flat": "flat_profile",
+    "buffer_size": "buffer_bytes",
+    "output_dir": "output_path",
+}
 _MERGING_SECONDS = 3
 # More is not merged inside the job, whose other ranks would wait, and whose memory may not do.
 _MOST_MERGED_BYTES = 1 << 30
@@ -52,39 +59,29 @@ def trace(
     The program keeps our input and output. If it fails, that is in `exit_status`, and no error.
     """
     argv = programs.words("trace", command, None, {})
-    settings, warnings = settings_of(
-        config,
-        counters,
-        buffer_size,
-        output_dir,
-        sample_hz=sample,
-        delay=delay,
-        duration=duration,
-        flat_profile=flat,
-        mpi=mpi,
-        gpu=gpu,
-    )
+    settings, warnings = settings_of(config, for_the_run(locals()))
     return traced(argv, settings, None, warnings)
 
 
+def for_the_run(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a call's arguments, those that were given and say how to record."""
+    return {name: arguments[name] for name in _FIELDS if arguments[name] is not None}
+
+
 def settings_of(
-    config: PathLike | None,
-    counters: str | Sequence[str] | None,
-    buffer_size: float | None,
-    output_dir: PathLike | None,
-    **given: Any,
+    config: PathLike | None, given: Mapping[str, Any]
 ) -> tuple[TraceSettings, list[str]]:
-    """`given` are the settings' fields, or None to leave one as it is."""
+    """`given` is from `for_the_run`."""
     loaded, warnings = trace_settings.load(None if config is None else Path(config).expanduser())
-    if counters is not None:
-        given["counters"] = tuple(",".join(several(counters)).replace(",", " ").split())
-    if buffer_size is not None:
-        if not 1 <= buffer_size <= 2**20:
-            raise UsageError(f"--buffer-size is {buffer_size:g}; give MiB from 1 up, such as 1024")
-        given["buffer_bytes"] = round(buffer_size * 1024) * 1024
-    given["output_path"] = os.fspath(output_dir) if output_dir else None
-    changed = structs.replace(loaded, **{k: v for k, v in given.items() if v is not None})
-    return trace_settings.checked(changed), warnings
+    fields = {_FIELDS[name]: value for name, value in given.items()}
+    if "counters" in given:
+        fields["counters"] = tuple(",".join(several(given["counters"])).replace(",", " ").split())
+    if (size := given.get("buffer_size")) is not None:
+        if not 1 <= size <= 2**20:
+            raise UsageError(f"--buffer-size is {size:g}; give MiB from 1 up, such as 1024")
+        fields["buffer_bytes"] = round(size * 1024) * 1024
+    fields["output_path"] = os.fspath(given.get("output_dir") or loaded.output_path)
+    return trace_settings.checked(structs.replace(loaded, **fields)), warnings
 
 
 def traced(
@@ -105,9 +102,9 @@ def traced(
         result = _finish(records, manifest, place)
     except (KernscopeError, OSError, MemoryError) as error:
         remedy = f"`kernscope report {records.parent} -o DIR` makes them from the records"
-        warning = f"not all files were written ({error or 'out of memory'}); {remedy}"
+        warning = f"not all files were written ({str(error) or 'out of memory'}); {remedy}"
         result = ProgramReport(path=str(records.parent), summary=(), warnings=(warning,))
-    return structs.replace(result, exit_status=report_program.exit_status(manifest))
+    return structs.replace(result, exit_status=manifest.exit_status)
 
 
 def _finish(records: Path, manifest: Manifest, place: launchers.Place | None) -> ProgramReport:
@@ -118,7 +115,7 @@ def _finish(records: Path, manifest: Manifest, place: launchers.Place | None) ->
         is_last = meeting.is_last(records, place)
         size = sum(path.stat().st_size for path in records.glob("*/*.records")) if is_last else 0
         if not is_last or size > _MOST_MERGED_BYTES:
-            result = report_program.of_run(folder, run, trace_files.analyzed(run.traced))
+            result = report_program.of_run(folder, run, runs.analyzed(run.traced))
             if is_last:
                 _log.warning(
                     "the records are large; `kernscope report %s -o %s` merges them", folder, folder
@@ -132,7 +129,7 @@ def _finish(records: Path, manifest: Manifest, place: launchers.Place | None) ->
                 result, partial=True, warnings=own, files=tuple(map(str, written))
             )
         run = runs.read(records, run_folder.read(records)[0])
-    analysis = trace_files.analyzed(run.traced)
+    analysis = runs.analyzed(run.traced)
     written[:0] = trace_files.write_merged(run, folder, analysis)
     result = report_program.of_run(folder, run, analysis)
     run_folder.finish(records)

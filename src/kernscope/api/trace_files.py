@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from kernscope.analysis.tracing import mpi, stacks, trees
+from kernscope.analysis.tracing import stacks, trees
 from kernscope.analysis.tracing.mpi import MpiAnalysis
-from kernscope.analysis.tracing.run import Run, Traced
+from kernscope.analysis.tracing.run import Run, Traced, analyzed
 from kernscope.formats.tracing import folded, perfetto, wall_clock
 from kernscope.formats.tracing.run_folder import Manifest
 from kernscope.model.call_tree import CallRow
@@ -18,10 +18,6 @@ from kernscope.model.timeline import Kind, Timeline
 from kernscope.process import files
 
 MERGED = "merged"
-
-
-def analyzed(traced: Sequence[Traced]) -> MpiAnalysis:
-    return mpi.analyze([each.process for each in traced], [each.mpi for each in traced])
 
 
 def write_each(run: Run, folder: Path) -> list[Path]:

@@ -21,10 +21,11 @@ _NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]| \[clone [^\]]*\]|(?
 _TOKEN = re.compile(r"\boperator(?:\(\)|[-<>=]+ ?)|.", re.DOTALL)
 
 
-def function_parts(rows: Sequence[FunctionTime]) -> Iterator[Part]:
+def function_parts(rows: Sequence[FunctionTime], top: int) -> Iterator[Part]:
     """`rows` are from `trees.summary`."""
-    yield from _functions("Calls, by self time", [row for row in rows if row.kind != "gpu_work"])
-    yield from _functions("GPU work", [row for row in rows if row.kind == "gpu_work"])
+    for title, is_work in (("Calls, by self time", False), ("GPU work", True)):
+        own = [row for row in rows if (row.kind == "gpu_work") == is_work]
+        yield _functions(title, own[:top], is_work)
 
 
 def tree_parts(rows: Sequence[CallRow]) -> Iterator[Part]:
@@ -51,10 +52,9 @@ def tree_parts(rows: Sequence[CallRow]) -> Iterator[Part]:
     )
 
 
-def _functions(title: str, rows: Sequence[FunctionTime]) -> Iterator[Part]:
-    is_work = all(row.kind == "gpu_work" for row in rows)
+def _functions(title: str, rows: Sequence[FunctionTime], is_work: bool) -> Table:
     names = _names(rows)
-    yield Table(
+    return Table(
         title,
         ["Name", "Kind"],
         [

@@ -39,6 +39,4 @@ def has_shapes(report: ProgramReport) -> bool:
 
 
 def function_parts(report: ProgramReport, top: int) -> Iterator[Part]:
-    on_host = [row for row in report.functions if row.kind != "gpu_work"]
-    on_device = [row for row in report.functions if row.kind == "gpu_work"]
-    return call_tree.function_parts(on_host[:top] + on_device[:top])
+    return call_tree.function_parts(report.functions, top)

@@ -44,12 +44,11 @@ def _functions(title: str, rows: Sequence[SampledFunction]) -> Iterator[Part]:
 
 
 def _notes(report: StackReport) -> list[str]:
-    threads = counted(report.threads, "thread")
+    threads, samples = counted(report.threads, "thread"), counted(report.samples, "sample")
     several = report.processes > 1
     notes = [
         f"Shares are of CPU time: {duration(report.cpu_us)} in {threads}"
-        f"{f' of {report.processes:,} processes' * several}, from {report.samples:,} "
-        f"sample{'s' * (report.samples != 1)}.",
+        f"{f' of {report.processes:,} processes' * several}, from {samples}.",
         f"The main thread{'s were' if several else ' was'} on a CPU for "
         f"{percent(report.main_on_cpu_share)} of the time; sleeping and waiting are not sampled.",
         f"Taking the samples added {percent(report.cost_us / report.cpu_us)}.",

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct, structs
 
+from kernscope.analysis.tracing.mpi_matching import rows_by_place
 from kernscope.model.mpi import ClockMethod, HostClock
 from kernscope.model.timeline import Ints
 from kernscope.model.workload import Floats
@@ -148,7 +149,7 @@ def align(hosts: Mapping[str, Host], orderings: Orderings) -> dict[str, Clock]:
         (orderings.before_host, orderings.before, orderings.after_host),
         (orderings.after_host, orderings.after, orderings.before_host),
     )
-    sent, got = (_rows_by_host(host, len(given)) for host, _, _ in ends)
+    sent, got = (rows_by_place(host, len(given)) for host, _, _ in ends)
     # For each end of each ordering, once its host is placed: its common time and its error.
     common = np.zeros((2, len(orderings.before)), np.int64)
     errors = np.full(common.shape, np.nan)
@@ -203,11 +204,6 @@ def doubts(clocks: Mapping[str, Clock]) -> list[str]:
 
 def _some(hosts: Sequence[str]) -> str:
     return hosts[0] if len(hosts) == 1 else f"{hosts[0]} and {len(hosts) - 1:,} more"
-
-
-def _rows_by_host(host: Ints, hosts: int) -> list[Ints]:
-    order = np.argsort(host, kind="stable")
-    return np.split(order, np.searchsorted(host[order], np.arange(1, hosts)))
 
 
 def _fitted(host: Host, tight: _Corridor, loose: _Corridor, lean: float) -> Clock:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
+from kernscope.analysis.traces.columns import groups
 from kernscope.analysis.tracing.clocks import NO_ORDERINGS, Clock, Host, Orderings, align, doubts
 from kernscope.analysis.tracing.mpi_matching import (
     Collectives,
@@ -130,8 +131,8 @@ def _arrows(ranks: Sequence[Rank], messages: Messages) -> list[Arrows]:
     shown = (row[send] != NONE) & (row[receive] != NONE)
     shown &= (owner[send] != owner[receive]) | (row[send] != row[receive])
     send, receive = send[shown], receive[shown]
-    order = np.lexsort((send, owner[receive], owner[send]))
-    pair = (owner[send] * len(ranks) + owner[receive])[order]
+    order = np.argsort(send, kind="stable")
+    send, receive = send[order], receive[order]
     return [
         Arrows(
             source=ranks[owner[send[rows[0]]]].place,
@@ -139,6 +140,5 @@ def _arrows(ranks: Sequence[Rank], messages: Messages) -> list[Arrows]:
             source_rows=row[send[rows]],
             target_rows=row[receive[rows]],
         )
-        for rows in np.split(order, np.flatnonzero(np.diff(pair)) + 1)
-        if len(rows)
+        for _, rows in groups(owner[send] * len(ranks) + owner[receive])
     ]

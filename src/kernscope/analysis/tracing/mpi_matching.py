@@ -73,6 +73,12 @@ def firsts(group: Ints, *order: Ints) -> Ints:
     return rows[np.flatnonzero(np.diff(group[rows], prepend=NONE))]
 
 
+def rows_by_place(place: Ints, places: int) -> list[Ints]:
+    """The rows of each of so many ranks or hosts, even of one that has none."""
+    order = np.argsort(place, kind="stable")
+    return np.split(order, np.searchsorted(place[order], np.arange(1, places)))
+
+
 def _in_posted_order(parts: Parts, receives: Ints) -> Ints:
     """Receives get messages in the order of posting, but one from any source is numbered late."""
     by_number = receives[np.lexsort((parts.number[receives], parts.key[receives]))]

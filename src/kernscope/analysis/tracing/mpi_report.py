@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernscope.analysis.traces import columns
 from kernscope.analysis.tracing.clocks import Clock
-from kernscope.analysis.tracing.mpi_matching import Collectives, Messages
+from kernscope.analysis.tracing.mpi_matching import Collectives, Messages, rows_by_place
 from kernscope.analysis.tracing.mpi_stragglers import Spans, stragglers
 from kernscope.analysis.tracing.mpi_waits import Reason, Waits
 from kernscope.model.call_tree import CallRow
@@ -68,19 +69,14 @@ class Rank(NamedTuple):
     def last_calls(self) -> list[str]:
         """Those that were under way when it ended, which follow the log's own on its timeline."""
         timeline, logged = self.process.timeline, len(self.log.timeline.events)
-        categories = [number for number, name in enumerate(timeline.categories) if name == MPI]
-        rows = np.flatnonzero(np.isin(timeline.events.category[logged:], categories))
-        return [timeline.name_of(logged + row) for row in rows.tolist()]
+        is_mpi = columns.named(timeline.categories, timeline.events.category[logged:], MPI.__eq__)
+        return [timeline.name_of(logged + row) for row in np.flatnonzero(is_mpi).tolist()]
 
     def span(self) -> tuple[int, int]:
         """From the end of MPI_Init to the start of MPI_Finalize."""
-        timeline, process = self.log.timeline, self.process
-
-        def rows(*names: str) -> list[int]:
-            wanted = [number for number, name in enumerate(timeline.names) if name in names]
-            return list(np.flatnonzero(np.isin(timeline.events.name, wanted)))
-
-        init, finalize = timeline.events.end[rows(*INIT)], timeline.events.start[rows(FINALIZE)]
+        names, events, process = self.log.timeline.names, self.log.timeline.events, self.process
+        init = events.end[columns.named(names, events.name, INIT.__contains__)]
+        finalize = events.start[columns.named(names, events.name, FINALIZE.__eq__)]
         start = int(init[0]) if len(init) else process.start + self.time_in(*INIT)
         end = int(finalize[0]) if len(finalize) else process.end - self.time_in(FINALIZE)
         return start, max(start, end)
@@ -130,8 +126,7 @@ def _rows(
     ranks: Sequence[Rank], waits: Waits, starts: list[int], ends: list[int]
 ) -> Iterator[MpiRank]:
     caused = np.bincount(waits.cause, waits.length, len(ranks))
-    edges = np.searchsorted(np.sort(waits.owner), np.arange(1, len(ranks)))
-    for place, rows in enumerate(np.split(np.argsort(waits.owner, kind="stable"), edges)):
+    for place, rows in enumerate(rows_by_place(waits.owner, len(ranks))):
         rank, own, length = ranks[place], waits.take(rows), ends[place] - starts[place]
         reasons = np.bincount(own.reason, own.length, len(Reason)) / 1e3
         causes = np.bincount(own.cause, own.length)

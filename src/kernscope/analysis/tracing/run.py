@@ -9,6 +9,7 @@ from msgspec import Struct, field, structs
 
 from kernscope.analysis.tracing import devices, trees
 from kernscope.analysis.tracing import series as device_series
+from kernscope.analysis.tracing.mpi import MpiAnalysis, analyze
 from kernscope.formats.tracing import gpu, mpi, process, run_folder, samples, series
 from kernscope.formats.tracing.records import SUFFIX, Records, Stream
 from kernscope.formats.tracing.run_folder import Manifest
@@ -71,6 +72,10 @@ def read(records: Path, manifests: Sequence[Manifest]) -> Run:
     return run
 
 
+def analyzed(traced: Sequence[Traced]) -> MpiAnalysis:
+    return analyze([each.process for each in traced], [each.mpi for each in traced])
+
+
 def _add_rank(run: Run, folder: Path, manifest: Manifest) -> None:
     vendor = device_series.of_vendor(
         folder / run_folder.VENDOR, manifest.wall_ns, manifest.window()
@@ -125,13 +130,8 @@ def _opened(folder: Path, warnings: list[str]) -> Iterator[Records]:
 
 
 def _of_vendor(timeline: Timeline, pid: int, manifest: Manifest) -> Process:
-    events = timeline.events
     timeline = structs.replace(
-        timeline,
-        rank=manifest.rank,
-        world_size=manifest.world_size,
-        base_ns=manifest.wall_ns,
-        extent=(int(events.start.min()), int(events.end.max())),
+        timeline, rank=manifest.rank, world_size=manifest.world_size, base_ns=manifest.wall_ns
     )
     name = Path(manifest.command[0]).name
     return process.of_timeline(timeline, manifest.host, pid if pid > 0 else manifest.pid, name)

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from kernscope.analysis.traces.columns import groups
 from kernscope.formats.traces.builder import NO_ARGUMENTS, Columns, Numbering
+from kernscope.formats.tracing.records import FORMAT
 from kernscope.model.call_tree import CallRow
 from kernscope.model.recording import SAMPLE
 from kernscope.model.samples import Function, SampledFunction, Samples, StackReport
@@ -74,7 +76,7 @@ def timeline(samples: Samples) -> Timeline:
         columns.extend(block)
     return Timeline(
         source=samples.source,
-        format="kernscope",
+        format=FORMAT,
         events=columns.events(),
         categories=[SAMPLE],
         names=list(names),
@@ -94,10 +96,7 @@ def tree(samples: Samples, rank: int | None, threads: Sequence[int]) -> list[Cal
         rows = np.flatnonzero(samples.thread == thread)
         inside = {NONE: samples.cpu_ns[rows] / 1e3}
         for deep, there in paths.levels(rows):
-            order = np.argsort(there)
-            distinct, firsts = np.unique(there[order], return_index=True)
-            parts = np.split(samples.cpu_ns[deep[order]] / 1e3, firsts[1:])
-            inside |= zip(distinct.tolist(), parts, strict=True)
+            inside |= {path: samples.cpu_ns[deep[own]] / 1e3 for path, own in groups(there)}
         totals = {path: float(us.sum()) for path, us in inside.items()}
         own = np.bincount(paths.of_sample[rows], inside[NONE], len(paths.callers))
         called = defaultdict(list)

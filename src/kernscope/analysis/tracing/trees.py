@@ -48,8 +48,8 @@ def flat(rows: Sequence[CallRow]) -> list[CallRow]:
     return sorted(found, key=lambda row: (row.rank or 0, row.thread, -row.total_us))
 
 
-def summary(rows: Sequence[CallRow], top: int) -> list[FunctionTime]:
-    """The `top` names by self time on the host, and after them those of the devices' work."""
+def summary(rows: Sequence[CallRow]) -> list[FunctionTime]:
+    """The names by self time on the host, and after them those of the devices' work."""
     # A helper thread that lives for the whole run and does nothing would halve every share.
     rows = [row for row in flat(rows) if row.kind != "program" or not row.thread]
     ranks = sorted({row.rank for row in rows if row.rank is not None})
@@ -64,7 +64,7 @@ def summary(rows: Sequence[CallRow], top: int) -> list[FunctionTime]:
             if (key[0] == "gpu_work") == is_work
         }
         whole = sum(times.values())
-        costliest = sorted(times, key=times.__getitem__, reverse=True)[:top]
+        costliest = sorted(times, key=times.__getitem__, reverse=True)
         found += [_function_time(named[key], whole, ranks) for key in costliest]
     return found
 

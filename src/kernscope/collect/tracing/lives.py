@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msgspec import structs
 
+from kernscope.collect.tracing.clock import now
 from kernscope.formats.tracing import run_folder
 from kernscope.formats.tracing.records import SUFFIX
 from kernscope.formats.tracing.run_folder import Manifest
-from kernscope.formats.tracing.series_file import now
 from kernscope.model.errors import KernscopeError
 
 # New processes are looked for, and the manifest is written, after these shares of the time so far.

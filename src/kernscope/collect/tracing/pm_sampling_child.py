@@ -19,9 +19,10 @@ from kernscope.analysis.tracing import counter_plan
 from kernscope.analysis.tracing.counters import DERIVED
 from kernscope.collect.counters.base import CountersUnavailableError
 from kernscope.collect.tracing import pm_sampling
+from kernscope.collect.tracing.clock import now, wall_ns
 from kernscope.collect.tracing.pm_sampling import Sample
 from kernscope.collect.tracing.pm_sampling_parent import ENDING_SECONDS, Job
-from kernscope.formats.tracing.series_file import Writer, now
+from kernscope.formats.tracing.series_file import Writer
 from kernscope.model.profile import Gpu
 from kernscope.model.tracks import device_label
 from kernscope.model.workload import Workload
@@ -122,7 +123,7 @@ class _Rows:
 
     def _clock_shift(self, first: int) -> int:
         """CUPTI's times count from 1970. If the first cannot, it is put where sampling began."""
-        shift = now() - time.time_ns()
+        shift = -wall_ns()
         if self._started - _SAME_CLOCK_NS <= first + shift <= now() + _SAME_CLOCK_NS:
             return shift
         self._send(

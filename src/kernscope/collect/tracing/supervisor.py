@@ -14,10 +14,10 @@ from msgspec import structs
 
 from kernscope.collect import cupti
 from kernscope.collect.tracing import functions, mpi, preload, sampling, vendors, watching
+from kernscope.collect.tracing.clock import now, wall_ns
 from kernscope.collect.tracing.lives import Lives
 from kernscope.formats.tracing import placeholders, run_folder
 from kernscope.formats.tracing.run_folder import Manifest
-from kernscope.formats.tracing.series_file import now
 from kernscope.hardware import tools
 from kernscope.model.errors import KernscopeError, MachineError
 from kernscope.model.trace_settings import TraceSettings
@@ -88,7 +88,7 @@ def record(
                 host=socket.gethostname(),
                 rank=rank,
                 world_size=size,
-                wall_ns=time.time_ns() - now(),
+                wall_ns=wall_ns(),
                 start_ns=start_ns,
                 pid=program.pid,
                 start=start,

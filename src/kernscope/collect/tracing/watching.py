@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from kernscope.analysis.tracing import counters
+from kernscope.collect.tracing.clock import now, wall_ns
 from kernscope.collect.tracing.pm_sampling_parent import ENDING_SECONDS, CounterWatcher, Job
-from kernscope.formats.tracing.series_file import Writer, identity, now
+from kernscope.formats.tracing.series_file import Writer, identity
 from kernscope.hardware import devices, sensors
 from kernscope.model.device import Device
 from kernscope.model.errors import MachineError
@@ -41,7 +42,7 @@ def watch(records: Path, settings: TraceSettings, window: tuple[int, int]) -> It
     wanted = settings.sensors or settings.counters
     found = list(devices.visible(devices.accelerators())) if wanted else []
     warnings += counters.beyond(settings.counters, len(found))
-    shift = now() - time.time_ns()
+    shift = -wall_ns()
     watcher = _Watcher(records, settings, (window[0] + shift, window[1] + shift), warnings)
     try:
         if found and settings.sensors:

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from kernscope.formats.traces.builder import NO_ARGUMENTS, Columns
-from kernscope.formats.tracing.records import Records, Stream, Table
+from kernscope.formats.tracing.records import FORMAT, Records, Stream, Table
 from kernscope.model.mpi import FINALIZE, MpiLog, Parts
 from kernscope.model.recording import MPI
 from kernscope.model.timeline import Arguments, Ints, Kind, Lane, Timeline, distinct
@@ -87,7 +87,7 @@ def _timeline(records: Records) -> Timeline:
     )
     return Timeline(
         source=str(records.path),
-        format="kernscope",
+        format=FORMAT,
         events=columns.events(),
         categories=[MPI],
         names=[records.names[number] for number in names.tolist()],

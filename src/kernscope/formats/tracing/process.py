@@ -8,12 +8,10 @@ from msgspec import structs
 from kernscope.formats.tracing import gpu
 from kernscope.formats.tracing.blocks import Blocks
 from kernscope.formats.tracing.calls import Calls
-from kernscope.formats.tracing.records import Records
+from kernscope.formats.tracing.records import FORMAT, Records
 from kernscope.model.call_tree import CallRow
 from kernscope.model.recording import FUNCTION, MPI, Process
 from kernscope.model.timeline import NONE, Kind, Timeline, looked_up
-
-FORMAT = "kernscope"
 
 
 def read(
@@ -62,7 +60,7 @@ def read(
         base_ns=records.wall_ns,
         warnings=tuple(_gaps(records, calls.function_calls() > slices.is_function.sum(), cut_off)),
     )
-    process = of_timeline(timeline, records.host, records.pid, records.program)
+    process = _without_tree(timeline, records.host, records.pid, records.program)
     names = records.threads()
     ids = sorted({*process.threads, *calls.threads.tolist(), *sampled} - {records.pid})
     threads = {thread: names.get(thread, "") for thread in (records.pid, *ids)}
@@ -78,11 +76,16 @@ def read(
 
 def of_timeline(timeline: Timeline, host: str, pid: int, name: str) -> Process:
     """A process with no calls of functions. The timeline has an extent."""
+    process = _without_tree(timeline, host, pid, name)
+    return structs.replace(process, tree=[row for _, row in _trees(process, {})])
+
+
+def _without_tree(timeline: Timeline, host: str, pid: int, name: str) -> Process:
     start, end = timeline.extent or (0, 0)
     lanes = np.unique(timeline.events.lane[timeline.events.kind >= Kind.CALL]).tolist()
     tracks = (timeline.lanes[lane].track for lane in lanes)
     others = sorted({track for track in tracks if isinstance(track, int)} - {pid})
-    process = Process(
+    return Process(
         host=host,
         pid=pid,
         name=name,
@@ -96,7 +99,6 @@ def of_timeline(timeline: Timeline, host: str, pid: int, name: str) -> Process:
         tree=[],
         path=np.full(len(timeline.events), NONE),
     )
-    return structs.replace(process, tree=[row for _, row in _trees(process, {})])
 
 
 def _trees(

@@ -21,6 +21,8 @@ from kernscope.model.timeline import Ints
 
 MAGIC = b"kernscope-trace\n"
 SUFFIX = ".records"
+# That of the timelines that are made from them.
+FORMAT = "kernscope"
 UNNAMED = "(unnamed)"
 _VERSION, _HEADER_BYTES, _STREAMS = 1, 4096, 32
 _HEADER = struct.Struct(f"<16sIiiiq5Q{_STREAMS}Q128s256s")

@@ -46,6 +46,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     preempted: bool = False
     warnings: tuple[str, ...] = ()
 
+    @property
+    def exit_status(self) -> int | None:
+        """As a shell gives it."""
+        return 128 - self.status if self.status and self.status < 0 else self.status
+
     def window(self) -> tuple[int, int]:
         since, until = (time - self.wall_ns for time in self.settings.window(self.start_ns))
         return max(since, 0), until
@@ -72,7 +77,7 @@ def read(records: Path) -> tuple[list[Manifest], list[str]]:
             if (version := msgspec.json.decode(data, type=_Versioned).format_version) > _VERSION:
                 raise UsageError(f"{path} has format version {version}; use a newer kernscope")
             manifests.append(msgspec.json.decode(data, type=Manifest))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, msgspec.DecodeError) as error:
             errors.append(f"cannot read {path} ({error}): skipped")
     return sorted(manifests, key=lambda manifest: manifest.rank or 0), errors
 
@@ -102,5 +107,5 @@ def find(path: Path) -> Path | None:
 def _start_ns(manifest: Path) -> int:
     try:
         return msgspec.json.decode(manifest.read_bytes(), type=Manifest).start_ns
-    except (OSError, ValueError):
+    except (OSError, ValueError, msgspec.DecodeError):
         return 2**63  # to be refused, and not passed over for an older run

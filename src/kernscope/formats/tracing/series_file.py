@@ -9,7 +9,6 @@ import math
 import secrets
 import socket
 import struct
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -29,10 +28,6 @@ class Header(msgspec.Struct, frozen=True, kw_only=True):
     device: str
     identity: str
     units: dict[str, str]
-
-
-def now() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
 
 
 def identity(device: Device) -> str:

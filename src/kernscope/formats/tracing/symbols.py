@@ -65,7 +65,7 @@ def resolve(
 def _stored(path: Path) -> Names:
     try:
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
-    except (OSError, ValueError):
+    except (OSError, ValueError, msgspec.DecodeError):
         return {}
     if stored.format_version != _VERSION:
         raise UsageError(
