@@ -89,7 +89,7 @@ EXOTIC = """
 @pytest.fixture
 def triton(monkeypatch):
     if folder := os.environ.get("KERNSCOPE_TEST_TRITON"):
-        monkeypatch.setenv("PYTHONPATH", folder)
+        monkeypatch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
     elif not importlib.util.find_spec("triton"):
         absent("Triton, or a folder that has it in KERNSCOPE_TEST_TRITON")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
@@ -161,7 +161,8 @@ def test_a_folder_that_pythonpath_cannot_name_is_refused_before_the_program_runs
 
 def test_custom_operators_are_captured_under_torch_compile(monkeypatch):
     write("shop_ops.py", LIBRARY)
-    monkeypatch.setenv("PYTHONPATH", str(Path(write("site/sitecustomize.py", "OWN = 7")).parent))
+    site = Path(write("site/sitecustomize.py", "OWN = 7")).parent
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     program = sys.executable, write("app.py", COMPILED)
     names = *ops("shop::pick", "twice", "nonzero"), "--import", "shop_ops.py"
     problems, _, printed = extracted(*names, "--", *program)
