@@ -7,7 +7,7 @@ import re
 
 from msgspec import Struct
 
-from kernscope.formats.cupti_log import demangle
+from kernscope.formats.demangling import demangle
 
 ANONYMOUS = "(anonymous namespace)::"
 _LONGEST = 16_384

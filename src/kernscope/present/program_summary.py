@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from kernscope.model.program import ProgramReport
 from kernscope.model.trace_settings import TraceSettings
+from kernscope.model.words import counted
 from kernscope.present import mpi
 from kernscope.present.call_tree import function_name
-from kernscope.present.profile_page import counted
 from kernscope.present.text import duration, percent
 from kernscope.present.trace_summary import of_device
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from kernscope.analysis.kernel_names import NAME_WIDTH
 from kernscope.model.samples import SampledFunction, StackReport, short_file
+from kernscope.model.words import counted
 from kernscope.present.call_tree import function_name
 from kernscope.present.cells import duration, named, percent
-from kernscope.present.profile_page import counted
 from kernscope.present.sections import Part, Table, cut
 
 SHARED_CORE = "A core was shared, so a wait that spins may look far longer than it was."

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from kernscope.model.tracks import DeviceTrack
+from kernscope.model.words import counted
 from kernscope.present.cells import duration
-from kernscope.present.profile_page import counted, figure
+from kernscope.present.profile_page import figure
 from kernscope.present.sections import Part, Table
 
 _MOST_DEVICES = 8

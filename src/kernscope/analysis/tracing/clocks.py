@@ -6,7 +6,7 @@ error. Hosts are placed one at a time, against all those placed before.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from msgspec import Struct, structs
 from kernscope.analysis.tracing.mpi_matching import rows_by_place
 from kernscope.model.mpi import ClockMethod, HostClock
 from kernscope.model.timeline import Ints
+from kernscope.model.words import first_few
 from kernscope.model.workload import Floats
 
 # Linux changes a clock's rate by at most 500 parts in a million, and two may go opposite ways.
@@ -184,26 +185,22 @@ def doubts(clocks: Mapping[str, Clock]) -> list[str]:
     found = []
     if by_wall := [host for host, clock in clocks.items() if clock.method == "wall_clock"]:
         found.append(
-            f"only the wall clock places {_some(by_wall)}, with no MPI messages to check it by: "
-            "times across hosts are as good as the hosts' time service"
+            f"only the wall clock places {first_few(by_wall, 1)}, with no MPI messages to check "
+            "it by: times across hosts are as good as the hosts' time service"
         )
     unbounded = {h: c for h, c in clocks.items() if c.method == "messages" and c.error_ns is None}
     if one_way := [host for host, clock in unbounded.items() if not clock.misfit_ns]:
         found.append(
-            f"messages bound the clock of {_some(one_way)} on one side only, so waiting times "
-            "across hosts are as good as the hosts' time service"
+            f"messages bound the clock of {first_few(one_way, 1)} on one side only, so waiting "
+            "times across hosts are as good as the hosts' time service"
         )
     if unsteady := [host for host, clock in unbounded.items() if clock.misfit_ns]:
         worst = max(clock.misfit_ns for clock in unbounded.values())
         found.append(
-            f"the clock of {_some(unsteady)} did not run at a steady rate: messages may seem to "
-            f"arrive up to {worst / 1e3:,.0f} µs early; a shorter --duration lessens that"
+            f"the clock of {first_few(unsteady, 1)} did not run at a steady rate: messages may "
+            f"seem to arrive up to {worst / 1e3:,.0f} µs early; a shorter --duration lessens that"
         )
     return found
-
-
-def _some(hosts: Sequence[str]) -> str:
-    return hosts[0] if len(hosts) == 1 else f"{hosts[0]} and {len(hosts) - 1:,} more"
 
 
 def _fitted(host: Host, tight: _Corridor, loose: _Corridor, lean: float) -> Clock:

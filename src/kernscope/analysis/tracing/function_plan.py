@@ -8,7 +8,7 @@ import numpy as np
 from kernscope.analysis.tracing import patch_code
 from kernscope.analysis.tracing.function_choice import REASONS, Matches, bare_name, unwanted
 from kernscope.analysis.tracing.patch_hazards import hazards
-from kernscope.formats.cupti_log import demangle
+from kernscope.formats.demangling import demangle
 from kernscope.formats.elf import Elf, Symbols
 from kernscope.formats.tracing.plan import JUMP_BYTES, Module, Patch
 from kernscope.model.functions import FunctionChoice, InstrumentResult, ProgramFunction

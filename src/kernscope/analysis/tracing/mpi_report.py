@@ -25,6 +25,7 @@ from kernscope.model.mpi import (
     Role,
 )
 from kernscope.model.recording import MPI, Process
+from kernscope.model.words import first_few
 
 _LISTED = 6
 _CROWDED = 0.1
@@ -250,5 +251,4 @@ def _crowding(ranks: Sequence[Rank]) -> Iterator[str]:
 
 
 def _named(numbers: Sequence[int]) -> str:
-    more = f" and {len(numbers) - _LISTED:,} more" if len(numbers) > _LISTED else ""
-    return f"rank{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_LISTED]))}{more}"
+    return f"rank{'s' * (len(numbers) > 1)} {first_few(list(map(str, numbers)), _LISTED)}"

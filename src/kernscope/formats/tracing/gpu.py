@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernscope.formats import cupti_log
+from kernscope.formats.demangling import demangle
 from kernscope.formats.tracing.blocks import Blocks
 from kernscope.formats.tracing.records import Records, Stream
 from kernscope.model.timeline import Arguments, Chip, Ints, Kind, Lane, distinct
@@ -43,7 +44,7 @@ def add_calls(records: Records, blocks: Blocks) -> None:
 def add_work(records: Records, blocks: Blocks) -> None:
     table = records.table(Stream.GPU_WORK, _WORK)[0]
     for code, kind, name in (
-        (_KERNEL, Kind.KERNEL, lambda number: cupti_log.demangle(records.names[number])),
+        (_KERNEL, Kind.KERNEL, lambda number: demangle(records.names[number])),
         (_COPY, Kind.COPY, cupti_log.copy_name),
         (_FILL, Kind.FILL, lambda _: "Memset"),
     ):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from kernscope.formats.cupti_log import demangle
+from kernscope.formats.demangling import demangle
 from kernscope.formats.elf import Elf, Symbols
 from kernscope.model.errors import UsageError
 from kernscope.model.timeline import NONE
