@@ -287,7 +287,7 @@ def no_package(monkeypatch):
 
 def test_a_report_without_any_reader(no_package, monkeypatch):
     monkeypatch.setattr(tools, "ncu_python_folders", list)
-    with pytest.raises(MachineError, match=r"kernscope\[ncu\]"):
+    with pytest.raises(MachineError, match=r"extra \[ncu\].*export it"):
         read(b"NVR\0", "a.ncu-rep")
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kernscope.model.errors import MachineError
+from kernscope.process import extras
 
 # A spreadsheet would run such a cell as a formula.
 _FORMULA = re.compile(r"[=+\-@\t\r]")
@@ -39,7 +39,4 @@ def of_records(rows: Sequence[dict[str, Any]], form: str) -> bytes:
 
 
 def require_parquet() -> None:
-    import importlib.util
-
-    if not importlib.util.find_spec("pyarrow"):
-        raise MachineError("Parquet needs pyarrow; run `pip install pyarrow`, or use --format csv")
+    extras.require("parquet", "Parquet", "use --format csv")

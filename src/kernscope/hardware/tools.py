@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from kernscope.model.device import Device, DeviceKind, Tool
-from kernscope.process import build_cache, children
+from kernscope.process import build_cache, children, extras
 
 _DRIVERS: tuple[tuple[DeviceKind, str, str, str], ...] = (
     ("cuda", "NVIDIA driver", "/dev/nvidiactl", "--device cuda"),
@@ -27,14 +27,18 @@ _PROGRAMS: tuple[tuple[str, Literal["compiler", "profiler"], str], ...] = (
     ("compute-sanitizer", "profiler", "--sanitize"),
     ("accordo", "profiler", "correctness.backend: accordo"),
 )
+_EXTRAS = {
+    "torch": "op, extract, and compare on Python files",
+    "serving": "benchmark",
+    "parquet": "--format parquet",
+    "ncu": "report on .ncu-rep files without ncu",
+    "ray": "--environment ray",
+    "mcp": "kernscope mcp",
+}
 _PACKAGES = (
-    ("torch", "op, and compare on Python files: pip install 'torch>=2.6'"),
     ("triton", "Triton kernels"),
     ("torch_npu", "functions on Ascend NPUs"),
-    ("httptools", "benchmark, with tokenizers: pip install 'kernscope[serving]'"),
-    ("tokenizers", "benchmark, with httptools"),
     ("ninja", "inline C++, CUDA and HIP (a ninja on PATH will also do)"),
-    ("ncu_report", "report on .ncu-rep files without ncu: pip install 'kernscope[ncu]'"),
 )
 
 
@@ -109,6 +113,9 @@ def survey(devices: Sequence[Device]) -> Iterator[Tool]:
         path=str(cupti) if cupti else None,
         version=cupti.name.partition(".so.")[2] or None if cupti else None,
     )
+    for extra, modules in extras.EXTRAS.items():
+        for name in modules:
+            yield _package(name, f"{_EXTRAS[extra]}: {extras.remedy(extra)}")
     for name, unlocks in _PACKAGES:
         yield _package(name, unlocks)
 

@@ -1,12 +1,10 @@
 """Starting referees and workers quickly: torch is imported once, and that process is forked."""
 
 import contextlib
-import importlib.util
 import os
 import signal
 import socket
 import struct
-import sys
 from collections.abc import Mapping, Sequence
 from typing import IO, Protocol
 
@@ -31,14 +29,6 @@ class Process(Protocol):
     def has_exited(self) -> bool: ...
 
     def end(self) -> int: ...
-
-
-def require_torch(job: str) -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise MachineError(
-            f"{job} needs torch, which {sys.executable} lacks; "
-            "install kernscope's torch extra, or run: pip install 'torch>=2.6'"
-        )
 
 
 def command(module: str, *arguments: object) -> list[str]:

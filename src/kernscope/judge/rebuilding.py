@@ -13,7 +13,7 @@ from kernscope.formats import documents
 from kernscope.judge import nursery
 from kernscope.model.errors import MachineError, UsageError
 from kernscope.model.sketch import LIVE, Captured, Recorded, Sketch, Unbuildable
-from kernscope.process import children
+from kernscope.process import children, extras
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Reply(Struct):
 
 
 def require_torch() -> None:
-    nursery.require_torch("rebuilding operators")
+    extras.require("torch", "rebuilding operators")
 
 
 def check(imports: Sequence[str], required: Sequence[str]) -> None:

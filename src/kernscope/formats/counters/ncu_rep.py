@@ -1,6 +1,5 @@
 """`.ncu-rep` files, which only NVIDIA's own code can read: it turns them into CSV, in a child."""
 
-import importlib.util
 import re
 import sys
 import tempfile
@@ -9,8 +8,8 @@ from pathlib import Path
 
 from kernscope.formats.counters import ncu_csv
 from kernscope.hardware import tools
-from kernscope.model.errors import MachineError, UsageError
-from kernscope.process import children
+from kernscope.model.errors import UsageError
+from kernscope.process import children, extras
 
 _MAGIC = b"NVR\0"
 _SCRIPT = str(Path(__file__).with_name("ncu_rep_child.py"))
@@ -37,10 +36,8 @@ def read(path: Path) -> ncu_csv.Page:
         ended = children.describe_exit(done.status, 0) if done.status else "found no launches"
         failures.append(said if done.status == 1 and said else f"NVIDIA's reader {ended}")
     if not failures:
-        raise MachineError(
-            f"{path} needs NVIDIA's reader: pip install 'kernscope[ncu]', or export it where "
-            f"Nsight Compute is installed, with `{ncu_csv.EXPORT}`"
-        )
+        export = f"export it where Nsight Compute is installed, with `{ncu_csv.EXPORT}`"
+        raise extras.lack("ncu", f"reading {path}", export)
     raise UsageError(
         f"cannot read {path}: {failures[0]}; if the report is whole and has kernels, upgrade the "
         f"package ncu-report, or export it with `{ncu_csv.EXPORT}`"
@@ -48,7 +45,7 @@ def read(path: Path) -> ncu_csv.Page:
 
 
 def _converters(report: str) -> Iterator[list[str]]:
-    if importlib.util.find_spec("ncu_report"):
+    if not extras.missing("ncu"):
         yield [sys.executable, _SCRIPT, report]
     if ncu := tools.find_program("ncu"):
         yield [ncu, "--import", report, "--csv", "--page", "raw", "--print-units", "base"]

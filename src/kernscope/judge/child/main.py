@@ -1,7 +1,7 @@
 """The loop of a referee or worker process: read a request, do it, reply."""
 
 import faulthandler
-import importlib.util
+import importlib
 import os
 import socket
 import sys
@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from kernscope.judge import messages, nursery
+from kernscope.judge import messages
 from kernscope.judge.child import forking
 from kernscope.judge.child.faults import failure
 from kernscope.judge.messages import HEADER, Message, Ready, Request, Start, Tick
-from kernscope.process import children
+from kernscope.process import children, extras
 
 
 def main(*descriptors: str) -> None:
@@ -62,7 +62,7 @@ def _requests(link: socket.socket) -> Iterator[Message]:
 def _start(
     start: Start, exchange: int, tick: Callable[[], None]
 ) -> tuple[Callable[[Message], Message], Ready]:
-    nursery.require_torch("judging Python kernels")
+    extras.require("torch", "judging Python kernels")
     from kernscope.judge.child.referee import Referee
     from kernscope.judge.child.worker import Worker
 
