@@ -165,7 +165,7 @@ def test_a_bad_config_says_what_and_where(text, said):
         (["vllm", "-m", "m", "--tp", "two"], 2, "--tp: its value must be a number"),
         (["vllm", "-m", "m", "--start-pct", "5"], 2, "goes with --trace-dir"),
         (["vllm", "-m", "m", "--trace-dir", "."], 2, "runs no server"),
-        (["vllm", "-m", "m", "--run-mode", "ray"], 2, "ray is not supported"),
+        (["vllm", "-m", "m", "--run-mode", "local", "-e", "ray"], 2, "give only one"),
         (["vllm", "-m", "./absent", "--run-mode", "local"], 2, "is not on this machine"),
         (["vllm", "-m", "m", "--run-mode", "local"], 3, "vllm is not on PATH"),
         (["vllm", "-m", "m", "--tp", "8"], 3, "needs 8 GPUs"),
@@ -288,7 +288,7 @@ def test_a_container_gets_its_gpus_and_little_else(monkeypatch):
 
 def test_podman_is_told_apart_whatever_its_name():
     write("engine/docker", "#!/bin/sh\necho '  buildahVersion: 1'; echo '  rootless: true'", True)
-    engine = containers.find_engine(None)
+    engine = containers.find_engine(None, "--run-mode local")
     box = containers.Container(name="n", image="i", argv=["x"], kind="cuda", gpus=["GPU-1"])
     assert "nvidia.com/gpu=GPU-1" in engine.command(box) and "--user" not in engine.command(box)
 

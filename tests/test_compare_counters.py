@@ -2,7 +2,6 @@
 
 import importlib
 import io
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -29,18 +28,18 @@ def timed_case(target):
     )
 
 
-def profile_a_function_and_a_program(config, settings, *_, plans, **__):
+def profile_a_function_and_a_program(order, site):
     """Stands in for a comparison on a GPU, from when both are timed until a profiler starts."""
 
     def to_profile(case, parents):
         raise KernscopeError(STARTED)
 
-    run = Run(Path(), "compare", settings, ())
+    run = Run(site, order.settings, ())
     run.device = Device(kind="cuda", name="H100", architecture="sm_90")
     cases = [timed_case("a.py"), timed_case(None)]
-    return kernel_counters.profiled(
-        run, config, SimpleNamespace(to_profile=to_profile), cases, plans
-    )
+    job = SimpleNamespace(to_profile=to_profile)
+    results = kernel_counters.profiled(run, order.config, job, cases, order.plans)
+    return SimpleNamespace(kernels=results, run=SimpleNamespace(interrupted=False))
 
 
 @pytest.mark.parametrize(
@@ -58,8 +57,9 @@ def profile_a_function_and_a_program(config, settings, *_, plans, **__):
 def test_a_function_is_counted_on_request_or_gets_a_hint(monkeypatch, config, counters, reasons):
     module = importlib.import_module("kernscope.api.compare")
     monkeypatch.setattr(module, "run_comparison", profile_a_function_and_a_program)
+    monkeypatch.setattr(module, "publish", lambda *_: None)
     files = write("reference.py", DOUBLING), candidate("a.py", "return x + x")
-    results = kernscope.compare(files, config=write("c.yaml", config), counters=counters)
+    results = kernscope.compare(files, config=write("c.yaml", config), counters=counters).kernels
     assert [result.profiling.reason for result in results] == reasons
     show_several(Console(file=(shown := io.StringIO()), width=100), results)
     assert shown.getvalue().strip() == (f"{HINT}." if HINT in reasons else "")

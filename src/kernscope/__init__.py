@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from kernscope.model.call_tree import CallRow, FunctionTime
     from kernscope.model.device import Device, DoctorResult, Tool
     from kernscope.model.diff import Change, DiffResult, MetricChange, ServingChange
+    from kernscope.model.environment import Place
     from kernscope.model.extraction import (
         ExtractedProblem,
         ExtractResult,
@@ -168,6 +169,7 @@ __all__ = [
     "OpResult",
     "OperatorRow",
     "Peaks",
+    "Place",
     "ProcessRow",
     "ProfileInfo",
     "ProfileResult",
@@ -218,7 +220,7 @@ __all__ = [
 ]
 
 _RECORDS = (
-    *("results", "device", "activity", "suite", "extraction"),
+    *("results", "device", "activity", "suite", "extraction", "environment"),
     *("trace_report", "work", "gap_analysis", "kernel_source", "diff", "profile", "listing"),
     *("benchmark", "program", "call_tree", "functions", "mpi", "samples", "tracks"),
 )

@@ -1,6 +1,5 @@
 """`kernscope.benchmark`."""
 
-import importlib.util
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,12 +9,14 @@ from kernscope.formats.benchmark_envs import EXTRA
 from kernscope.hardware.peaks import named as named_peaks
 from kernscope.model.benchmark import BenchmarkPlan, BenchmarkResult
 from kernscope.model.benchmark_config import BenchmarkConfig
-from kernscope.model.errors import MachineError, UsageError
+from kernscope.model.environment import Environment
+from kernscope.model.errors import UsageError
+from kernscope.model.results import Interrupted
 from kernscope.model.settings import OUTPUT_DIR
-from kernscope.process import children
+from kernscope.process import children, extras, files
+from kernscope.process.workspace import Workspace
 
 _PathLike = str | os.PathLike[str]
-_NEEDED = ("httptools", "tokenizers")
 # The key of a config file that each argument stands for.
 _KEYS = {
     "framework": "framework",
@@ -48,6 +49,7 @@ _KEYS = {
     "server_trace_dir": "profiler.torch_profiler.trace_dir",
     "peaks": "profiler.tracelens.gpu_arch_config",
     "system_profiler": "profiler.system_profiler.enabled",
+    "ray_address": "ray_config.cluster_address",
 }
 
 
@@ -87,6 +89,8 @@ def benchmark(
     timeout: float | None = None,
     output_dir: _PathLike | None = None,
     dry_run: bool = False,
+    environment: str | None = None,
+    ray_address: str | None = None,
 ) -> BenchmarkResult | BenchmarkPlan:
     """Start a model server, measure it under load, profile it, and write Magpie's workspace.
 
@@ -95,8 +99,10 @@ def benchmark(
     `concurrency` give a sweep, and `goodput` has limits in milliseconds, as in {"ttft": 500}.
 
     A server or a request that fails gives a result with `errors`, and raises nothing. With
-    `dry_run` nothing is started or written, and the result is a BenchmarkPlan.
+    `dry_run` nothing is started or written, and the result is a BenchmarkPlan. With the `run_mode`
+    or `environment` "ray", all of it runs on a node of a cluster, and the workspace comes back.
     """
+    run_mode = _run_mode(run_mode, environment, ray_address)
     given = locals()
     flags = {
         key: (name if name == "framework" else f"--{name.replace('_', '-')}", given[name])
@@ -117,37 +123,46 @@ def benchmark(
         flags[f"envs.{name}"] = "--server-args", [*earlier, server_args]
     warnings: list[str] = []
     config = config_file.read(path, flags, warnings)
-    _require_extra()
+    extras.require("serving", "benchmark")
     from kernscope.api import benchmark_plan, benchmark_run
     from kernscope.serving.session import Session
     from kernscope.serving.setup import refusals, without_secret_flags
 
     with refusals(warnings, dry=dry_run):
         _check_inputs(config)
-    parent = Path(output_dir or OUTPUT_DIR).expanduser()
-    with (
-        children.termination_interrupts(),
-        Session(without_secret_flags(config), warnings) as session,
-    ):
-        session.check(dry=dry_run)
-        if dry_run:
-            return benchmark_plan.plan(session, parent, warnings)
-        return benchmark_run.Run(session, parent, warnings).perform()
+    config, parent = without_secret_flags(config), Path(output_dir or OUTPUT_DIR).expanduser()
+    with children.termination_interrupts():
+        if config.run_mode == "ray" and not config.url:
+            from kernscope.api import benchmark_cluster
+
+            if dry_run:
+                return benchmark_cluster.plan(config, parent, warnings)
+            result = benchmark_cluster.benchmark(config, parent, warnings)
+        else:
+            with Session(config, warnings) as session:
+                session.check(dry=dry_run)
+                if dry_run:
+                    return benchmark_plan.plan(session, parent, warnings)
+                folder = Workspace.new(parent, f"benchmark_{config.framework}")
+                result = benchmark_run.Run(session, folder, warnings).perform()
+    files.point_latest_at(Path(result.workspace_dir))
+    if result.interrupted:
+        raise Interrupted(result)
+    return result
 
 
-def _require_extra() -> None:
-    if missing := [name for name in _NEEDED if not importlib.util.find_spec(name)]:
-        raise MachineError(
-            f"benchmark needs {' and '.join(missing)}; run `pip install {' '.join(missing)}`, or "
-            "install kernscope with its extra [serving]"
-        )
+def _run_mode(given: str | None, environment: str | None, ray_address: str | None) -> str | None:
+    """The global flags say the same as --run-mode, in other words."""
+    if not (environment or ray_address):
+        return given
+    known = Environment(image="the framework's").as_asked(environment, ray_address=ray_address)
+    mode = "docker" if known.name == "container" else known.name
+    if given and given.lower() != mode:
+        raise UsageError(f"--run-mode {given} is not the environment {known.name}; give only one")
+    return mode
 
 
 def _check_inputs(config: BenchmarkConfig) -> None:
-    if config.run_mode == "ray" and not config.url:
-        raise UsageError(
-            "run_mode ray is not supported; on a node with the GPUs, pass --run-mode local"
-        )
     if config.profile and config.peaks:
         named_peaks(config.peaks)
     folders = [config.remote_trace_dir] if config.url else []

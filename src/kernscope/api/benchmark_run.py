@@ -20,13 +20,14 @@ from kernscope.formats import benchmark_config, benchmark_files, documents
 from kernscope.formats.traces.discovery import TRACES
 from kernscope.hardware import devices, sensors
 from kernscope.model.benchmark import CLIENT_RESULT, REPORT, BenchmarkResult
+from kernscope.model.environment import Place
 from kernscope.model.errors import KernscopeError, MachineError
 from kernscope.model.requests import Recording
-from kernscope.model.results import Interrupted
 from kernscope.model.version import VERSION
 from kernscope.present import roofline, text
 from kernscope.present.benchmark import show_benchmark
 from kernscope.process import files
+from kernscope.process.workspace import Workspace
 from kernscope.serving.connection import Deadline, ServerError
 from kernscope.serving.loading import Loader, trace_files
 from kernscope.serving.monitor import Monitor
@@ -39,11 +40,12 @@ _UNFINISHED = "the run had not ended when this was written"
 
 
 class Run:
-    def __init__(self, session: Session, parent: Path, warnings: list[str]) -> None:
+    def __init__(
+        self, session: Session, folder: Workspace, warnings: list[str], place: Place | None = None
+    ) -> None:
         self._session, self._config, self._warnings = session, session.config, warnings
-        self._began, timestamp = time.monotonic(), time.strftime("%Y%m%d_%H%M%S")
-        config = session.config
-        self._folder = files.new_folder(parent, f"benchmark_{config.framework}_{timestamp}")
+        self._began, config = time.monotonic(), session.config
+        self._folder = folder.folder
         self._traces = self._folder / TRACES
         self._errors: list[str] = []
         on_cpu = session.setup and session.setup.placement.kind == "cpu"
@@ -52,15 +54,16 @@ class Run:
             model=config.model,
             workspace_dir=str(self._folder),
             profiling_enabled=config.profile,
-            timestamp=timestamp,
+            timestamp=folder.timestamp,
             precision=config.precision,
             url=session.url,
             load=config.load,
             prompt_seed=session.seed,
             devices=(devices.cpu(),) if on_cpu else session.gpus,
+            place=place,
         )
         for name in (TRACES, "system_profile"):
-            (self._folder / name).mkdir()
+            (self._folder / name).mkdir(exist_ok=True)
         self._write("config.yaml", benchmark_config.encode(config, session.secrets))
 
     def perform(self) -> BenchmarkResult:
@@ -85,9 +88,6 @@ class Run:
             self._save(f"kernscope itself failed: {error!r}")
             raise
         self._save()
-        files.point_latest_at(self._folder)
-        if self._result.interrupted:
-            raise Interrupted(self._result)
         return self._result
 
     @contextlib.contextmanager

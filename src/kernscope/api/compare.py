@@ -1,29 +1,30 @@
 """`kernscope.compare`."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import structs
 
 from kernscope.analysis import ranking
-from kernscope.api import compare_folder, kernel_counters, naming, options, reproduce
+from kernscope.api import compare_folder, dispatch, kernel_counters, naming, options, reproduce
 from kernscope.api.arguments import PathLike
 from kernscope.api.diff import fraction
 from kernscope.api.naming import KernelLike
 from kernscope.api.options import CommandLike
+from kernscope.api.orders import Order
 from kernscope.formats import documents, magpie_report
 from kernscope.formats.junit import junit_xml
 from kernscope.judge import jobs, prepare
 from kernscope.judge.case import Case
-from kernscope.judge.nursery import Nursery
-from kernscope.judge.run import Run
-from kernscope.model.config import Config, CounterPlan
+from kernscope.judge.run import Run, Site
 from kernscope.model.errors import UsageError
 from kernscope.model.inputs import Inputs, MadeInputs, SavedInputs
 from kernscope.model.kernels import Kernel
 from kernscope.model.results import CompareResult, Comparison, Interrupted, ShapeCase
-from kernscope.model.settings import Cache, Settings
-from kernscope.process import files
+from kernscope.model.settings import Cache
+from kernscope.process import files, workspace
+from kernscope.process.workspace import Workspace
 
 
 def compare(
@@ -53,6 +54,9 @@ def compare(
     output_dir: PathLike | None = None,
     config: PathLike | None = None,
     environment: str | None = None,
+    workers: int | None = None,
+    docker_image: str | None = None,
+    ray_address: str | None = None,
 ) -> CompareResult:
     """Check kernels against a baseline, time the correct ones, and rank them.
 
@@ -65,6 +69,9 @@ def compare(
     Programs on an accelerator are also profiled, unless `counters` is False. Functions are if it
     is True, or if the config says which counters it wants.
 
+    `environment` is "local", "container" or "ray". All the kernels run on one device, wherever that
+    is. `workers` programs are compiled and tested at once.
+
     A kernel's failure is its verdict. Bad input raises UsageError, and a missing device,
     compiler or package raises MachineError.
     """
@@ -75,7 +82,10 @@ def compare(
         if kernel_config
         else naming.specs(given, numbered=True, kind=kernel_type, testcase=testcase)
     )
-    loaded = options.load_config(config, kernel_config, specs, environment)
+    loaded = options.load_config(config, kernel_config, specs)
+    loaded.environment = loaded.environment.as_asked(
+        environment, workers=workers, image=docker_image, ray_address=ray_address
+    )
     options.warn_if_unused(loaded, kernel_config, given, testcase, kernel_type)
     settings = options.settings(
         loaded,
@@ -101,44 +111,42 @@ def compare(
     flags = reproduce.options(
         config=config,
         environment=environment,
+        docker_image=docker_image,
+        ray_address=ray_address,
         testcase=None if kernel_config else testcase,
         type=None if kernel_config else kernel_type,
     )
     asked = bool(counters or loaded.backend or loaded.profilers or any(loaded.weights.values()))
-    return run_comparison(
-        loaded,
-        settings,
-        options.output_dir(output_dir, loaded),
-        flags,
-        inputs=inputs,
-        baseline=baseline,
-        fail_above=fail_above,
-        junit=junit,
-        kernel_config=kernel_config,
-        plans=None
-        if counters is False
-        else kernel_counters.plans(loaded, timeout, functions=asked),
-    )
+    plans = None if counters is False else kernel_counters.plans(loaded, timeout, functions=asked)
+    with workspace.opened(options.output_dir(output_dir, loaded), "compare") as folder:
+        order = Order(
+            config=loaded,
+            settings=settings,
+            flags=tuple(flags),
+            kernel_config=os.fspath(kernel_config) if kernel_config else None,
+            plans=plans,
+            inputs=None if inputs is None else naming.inputs_from(inputs, folder.folder),
+            baseline=baseline,
+            fail_above=fail_above,
+        )
+        result = dispatch.one(run_comparison, order, folder)
+    publish(result, folder)
+    if junit:
+        files.write_whole(Path(junit), junit_xml("compare", result.kernels, result.regressions))
+    if result.run.interrupted:
+        raise Interrupted(result)
+    return result
 
 
-def run_comparison(
-    loaded: Config,
-    settings: Settings,
-    output_dir: Path,
-    flags: Sequence[str],
-    *,
-    inputs: object = None,
-    baseline: int = 0,
-    fail_above: float | None = None,
-    junit: PathLike | None = None,
-    kernel_config: PathLike | None = None,
-    nursery: Nursery | None = None,
-    plans: Sequence[CounterPlan] | None = None,
-) -> CompareResult:
-    """`flags` go into the commands that repeat failures. Without `plans`, nothing is counted."""
+def publish(result: CompareResult, folder: Workspace) -> None:
+    folder.publish("compare_report.json", documents.encode(magpie_report.compare_report(result)))
+
+
+def run_comparison(order: Order, site: Site) -> CompareResult:
+    loaded, settings, baseline, inputs = order.config, order.settings, order.baseline, order.inputs
     planned = jobs.plan_compare(prepare.prepare(loaded), baseline, has_inputs=inputs is not None)
     extracted = compare_folder.Extracted.among(planned, baseline)
-    run = Run(output_dir, "compare", settings, loaded.warnings, nursery)
+    run = Run(site, settings, loaded.warnings)
     if inputs is not None and not planned[0].target:
         run.warn("--inputs has no effect on programs, which are judged by their testcases")
     for warning in extracted.warnings(inputs, settings) if extracted else ():
@@ -151,22 +159,22 @@ def run_comparison(
     with run.working():
         files.write_whole(run.folder / "config.yaml", magpie_report.config_yaml(planned))
         if planned[0].target and inputs is not None:
-            source = jobs.with_init(naming.inputs_from(inputs, run.folder), planned)
+            source = jobs.with_init(inputs, planned)
         elif planned[0].target:
             source, owner = jobs.inputs_of([planned[baseline], *planned])
             needed.add(planned.index(owner))
         job = jobs.Job(run, loaded, cases)
         shapes = job.shapes
         job.compare(baseline, source)
-    judged = kernel_counters.profiled(run, loaded, job, cases, plans)
-    weighted = kernel_counters.weighted_scores(run, loaded, judged, plans)
+    judged = kernel_counters.profiled(run, loaded, job, cases, order.plans)
+    weighted = kernel_counters.weighted_scores(run, loaded, judged, order.plans)
 
-    info = run.info()
+    info, flags = run.info(), list(order.flags)
     if source and inputs is not None:
         flags = ["--inputs", _name_of(source), *flags]
     results = []
     for index, kernel in enumerate(judged):
-        words = _selection(planned, sorted({*needed, index}), baseline, kernel_config)
+        words = _selection(planned, sorted({*needed, index}), baseline, order.kernel_config)
         results.append(
             reproduce.with_command(kernel, ["compare", *words, *flags], settings, info.device)
         )
@@ -178,23 +186,16 @@ def run_comparison(
     comparison = ranking.with_caveats(comparison, extra)
     if loaded.first_correct_wins:
         comparison = _first_correct(comparison)
-    result = CompareResult(
+    gate = order.fail_above
+    return CompareResult(
         **structs.asdict(comparison),
         run=info,
-        fail_above=fail_above,
-        regressions={}
-        if fail_above is None
-        else ranking.regressions(comparison, fail_above, extra),
+        fail_above=gate,
+        regressions={} if gate is None else ranking.regressions(comparison, gate, extra),
         shapes=tuple(extra),
         weighted_scores=weighted,
         projection=extracted.projection(comparison, info, inputs) if extracted else None,
     )
-    run.publish("compare_report.json", documents.encode(magpie_report.compare_report(result)))
-    if junit:
-        files.write_whole(Path(junit), junit_xml("compare", result.kernels, result.regressions))
-    if run.interrupted:
-        raise Interrupted(result)
-    return result
 
 
 def _check(count: int, baseline: int, fail_above: float | None, perf: bool) -> None:

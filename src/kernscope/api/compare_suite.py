@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,20 +13,23 @@ import msgspec
 from msgspec import structs
 
 from kernscope.analysis import suite
-from kernscope.api import naming, options, reproduce
+from kernscope.api import dispatch, naming, options, reproduce
 from kernscope.api.arguments import PathLike
-from kernscope.api.compare import run_comparison
+from kernscope.api.compare import publish, run_comparison
+from kernscope.api.dispatch import Errand
+from kernscope.api.orders import Order
 from kernscope.formats import documents, suite_folder
 from kernscope.formats.junit import suite_junit_xml
 from kernscope.formats.suite_folder import Done, Progress
 from kernscope.judge import sources
-from kernscope.judge.nursery import Nursery
-from kernscope.model.errors import UsageError
+from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.results import CompareResult, Interrupted
 from kernscope.model.settings import Cache
 from kernscope.model.suite import SuiteProblem, SuiteResult
 from kernscope.model.version import VERSION
-from kernscope.process import build_cache, children, files
+from kernscope.process import build_cache, files
+from kernscope.process.workspace import Workspace
+from kernscope.remote.crew import LostError
 
 _log = logging.getLogger(__name__)
 
@@ -53,12 +57,16 @@ def compare_suite(
     output_dir: PathLike | None = None,
     config: PathLike | None = None,
     environment: str | None = None,
+    workers: int | None = None,
+    docker_image: str | None = None,
+    ray_address: str | None = None,
 ) -> SuiteResult:
     """Compare each KernelBench file in one folder with its candidates in another.
 
     An unfinished run on the same folders, with the same settings, is continued unless `resume` is
     False. The other arguments are those of `compare`. A problem that cannot be loaded is an
-    `error` in the result, and the rest are still judged.
+    `error` in the result, and the rest are still judged. With `workers`, and on Ray, problems are
+    judged side by side, and only one is timed on a device at once.
     """
     given: dict[str, Any] = {
         "device": device,
@@ -78,57 +86,86 @@ def compare_suite(
     }
     roots = _folder(problems, "--suite"), _folder(candidates, "--candidates")
     pairs = _pairs(*roots)
-    loaded = options.load_config(config, environment=environment)
+    loaded = options.load_config(config)
+    loaded.environment = loaded.environment.as_asked(
+        environment, workers=workers, image=docker_image, ray_address=ray_address
+    )
     settings = options.settings(loaded, **given)
     if junit:
         files.check_writable(Path(junit), "--junit")
     chosen_seed = seed if seed is not None else loaded.settings.get("seed")
-    identity = [VERSION, *map(str, roots), chosen_seed, structs.replace(settings, seed=0)]
+    place = loaded.environment.place
+    identity = [VERSION, *map(str, roots), chosen_seed, structs.replace(settings, seed=0), place]
     key = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()
 
     helpers = suite_folder.digest(
         suite_folder.helpers(roots, {path for paths in pairs.values() for path in paths})
     )
 
-    def digest_of(name: str) -> str:
-        return helpers + suite_folder.digest(pairs[name])
+    digests = {name: helpers + suite_folder.digest(paths) for name, paths in pairs.items()}
+    flags = reproduce.options(
+        config=config, environment=environment, docker_image=docker_image, ray_address=ray_address
+    )
+    opened: dict[str, Workspace] = {}
 
-    def judge(name: str, paths: Sequence[Path], nursery: Nursery) -> CompareResult:
-        shown = [reproduce.short_path(str(path)) for path in paths]
-        specs = naming.specs(shown, numbered=True, kind=None, testcase=None)
-        own = options.load_config(config, specs=specs, environment=environment)
-        flags = reproduce.options(config=config, environment=environment)
-        where = folder / "problems" / name
-        return run_comparison(own, options.settings(own, **given), where, flags, nursery=nursery)
+    def errand(name: str) -> Errand:
+        def open_workspace() -> Workspace:
+            if name in opened:  # it is tried again
+                opened[name].discard()
+            opened[name] = Workspace.new(folder / "problems" / name, "compare")
+            return opened[name]
+
+        shown = [reproduce.short_path(str(path)) for path in pairs[name]]
+        own = structs.replace(
+            loaded,
+            kernels=naming.specs(shown, numbered=True, kind=None, testcase=None),
+            warnings=list(loaded.warnings),
+        )
+        order = Order(config=own, settings=options.settings(own, **given), flags=tuple(flags))
+        return Errand(order, open_workspace)
+
+    def keep(name: str, outcome: CompareResult | KernscopeError) -> None:
+        if isinstance(outcome, KernscopeError):
+            opened.pop(name).discard()
+            if isinstance(outcome, LostError):  # which a later run may yet finish
+                kept[name] = SuiteProblem(name=name, verdict="pending", reason=str(outcome))
+                return
+            if not isinstance(outcome, UsageError):
+                raise outcome
+            kept[name] = SuiteProblem(name=name, verdict="error", reason=str(outcome))
+        else:
+            publish(outcome, opened.pop(name))
+            if outcome.run.interrupted:
+                return
+            _check_device(progress, outcome, folder)
+            kept[name] = _summary(name, outcome, pairs[name], roots[1])
+        progress.done[name] = Done(digests[name], kept[name])
+        files.write_whole(folder / suite_folder.PROGRESS, documents.encode(progress))
 
     with contextlib.ExitStack() as stack:
         folder, progress = _claim(options.output_dir(output_dir, loaded), key, resume, stack)
         kept = {
             name: structs.replace(done.problem, resumed=True)
             for name, done in progress.done.items()
-            if name in pairs and done.digest == digest_of(name)
+            if done.digest == digests.get(name)
         }
         if kept:
             _log.warning("resuming %s, in which %d problems are done", folder.name, len(kept))
-        stack.enter_context(children.termination_interrupts())
-        nursery, interrupted = stack.enter_context(Nursery()), False
+        due = {name: errand(name) for name in pairs if name not in kept and len(pairs[name]) > 1}
+        interrupted = False
         try:
-            for number, (name, paths) in enumerate(pairs.items(), start=1):
-                if name in kept or len(paths) < 2:
-                    continue
-                _log.info("problem %d of %d: %s", number, len(pairs), name)
-                digest = digest_of(name)
-                try:
-                    result = judge(name, paths, nursery)
-                except UsageError as error:
-                    kept[name] = SuiteProblem(name=name, verdict="error", reason=str(error))
-                else:
-                    _check_device(progress, result, folder)
-                    kept[name] = _summary(name, result, paths, roots[1])
-                progress.done[name] = Done(digest, kept[name])
-                files.write_whole(folder / suite_folder.PROGRESS, documents.encode(progress))
+            with contextlib.closing(dispatch.each(run_comparison, due, folder)) as outcomes:
+                for name, result in outcomes:
+                    keep(name, result)
         except KeyboardInterrupt:
             interrupted = True
+        except KernscopeError:
+            if not progress.done:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        finally:
+            for unfinished in opened.values():
+                unfinished.discard()
         judged = [kept.get(name) or _unjudged(name, paths) for name, paths in pairs.items()]
         outcome = SuiteResult(
             problems=tuple(judged),
@@ -138,8 +175,9 @@ def compare_suite(
             device=progress.device,
             workspace=str(folder),
             interrupted=interrupted,
+            place=place,
         )
-        progress.finished = not interrupted
+        progress.finished = all(problem.verdict != "pending" for problem in judged)
         files.write_whole(
             folder / suite_folder.REPORT, documents.encode(suite_folder.report(outcome))
         )
@@ -221,12 +259,15 @@ def _claim(
 
 def _check_device(progress: Progress, result: CompareResult, folder: Path) -> None:
     before, now = progress.device, result.run.device
-    if before and (before.kind, before.name) != (now.kind, now.name):
+    if not before or (before.kind, before.name) == (now.kind, now.name):
+        progress.device = now
+    elif before.kind == now.kind == "cpu" and result.run.place and result.run.place.node:
+        _log.warning("%s was timed on %s, and others on %s", result.run.workspace, now, before)
+    else:
         raise UsageError(
             f"{folder.name} was begun on {before}, and this is {now}; "
             "pass --no-resume to start anew"
         )
-    progress.device = now
 
 
 def _summary(name: str, result: CompareResult, paths: Sequence[Path], root: Path) -> SuiteProblem:

@@ -10,11 +10,13 @@ from msgspec import structs
 
 from kernscope.analysis.traces.costliest import Costliest, Selection, costliest, lacks_shapes
 from kernscope.analysis.traces.ranks import Ranks
+from kernscope.api.reading import reading_in
 from kernscope.formats import gap_csv
 from kernscope.formats.traces.discovery import discover
 from kernscope.formats.traces.needs import CategoryFilter, Needs
 from kernscope.formats.traces.reading import Reading
 from kernscope.formats.traces.source import Source
+from kernscope.model.environment import READING, Environment
 from kernscope.model.errors import UsageError
 from kernscope.model.gap_analysis import EventTotal, GapAnalysis
 from kernscope.model.settings import GAP_CATEGORIES, GAP_IGNORED, TOP_K
@@ -38,12 +40,16 @@ def gap_analysis(
     find_kernel_sources: bool = False,
     kernel_source_repos: Sequence[str | os.PathLike[str]] = (),
     output_dir: str | os.PathLike[str] | None = None,
+    environment: str | None = None,
+    ray_address: str | None = None,
 ) -> GapAnalysis:
     """List the costliest events of a folder's traces, and write Magpie's gap_analysis.csv.
 
     It goes to `gap_analysis/` under `output_dir`, or else under `trace_dir`. An event counts if its
-    category holds any of `categories`, or that is empty, and none of `ignore_categories`.
+    category holds any of `categories`, or that is empty, and none of `ignore_categories`. With the
+    `environment` "ray", the ranks are read on a cluster.
     """
+    readers = Environment().as_asked(environment, ray_address=ray_address, among=READING)
     if top_k < 1:
         raise UsageError(f"--top-k is {top_k}; give 1 or more")
     if not 0 <= start_pct < end_pct <= 100:
@@ -68,11 +74,11 @@ def gap_analysis(
     folder = home.absolute() / "gap_analysis"
     files.check_writable(folder / "gap_analysis.csv", "-o")
 
-    reading = Reading(found)
     tallies: Ranks[Costliest] = Ranks()
-    for timeline in _timelines(reading, found.require_ranks(), selection, shapes):
-        tallies.add(timeline, costliest(timeline, selection, shapes=shapes))
-        del timeline
+    with reading_in(readers, found) as reading:
+        for timeline in _timelines(reading, found.require_ranks(), selection, shapes):
+            tallies.add(timeline, costliest(timeline, selection, shapes=shapes))
+            del timeline
     ranks = {rank: Costliest.summed(own) for rank, own in tallies.by_number().items()}
     merged = Costliest.summed(ranks.values())
     top, roots = merged.top(top_k), None

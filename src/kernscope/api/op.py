@@ -17,14 +17,14 @@ from kernscope.judge import prepare
 from kernscope.judge.case import Case
 from kernscope.judge.functions import FunctionJudge
 from kernscope.judge.panel import Panel
-from kernscope.judge.run import Run
+from kernscope.judge.run import Run, Site
 from kernscope.model.errors import UsageError
 from kernscope.model.inputs import NamedInputs, TensorSpec
 from kernscope.model.kernels import KernelSpec, Target
 from kernscope.model.results import Interrupted, KernelResult, OpCase, OpResult, RunInfo
 from kernscope.model.settings import OP_SEED, Cache, Settings
 from kernscope.present.standalone import standalone_script
-from kernscope.process import files
+from kernscope.process import files, workspace
 
 _log = logging.getLogger(__name__)
 
@@ -75,7 +75,9 @@ def op(
         )
         for module, name in functions
     ]
-    loaded = options.load_config(config, specs=specs, environment=environment)
+    loaded = options.load_config(config, specs=specs)
+    if (environment or loaded.environment.name) != "local":
+        raise UsageError("op runs on this machine only; pass `-e local`, or use compare")
     loaded.settings |= {"seed": OP_SEED} | {
         k: v for k, v in loaded.op.items() if k in Settings.__struct_fields__
     }
@@ -99,24 +101,22 @@ def op(
         raise UsageError("--sanitize is part of checking; repeat --api to give a second function")
     kernels = prepare.prepare(loaded)
 
-    run = Run(
-        options.output_dir(output_dir, loaded),
-        f"op_{files.safe_name(functions[0][1])}",
-        settings,
-        loaded.warnings,
-    )
-    cases = [run.cases(kernels) for _ in steps]
-    drawn = list(steps)
-    with run.working(), Panel(run) as panel:
-        if script_dir:
-            _write_scripts(Path(script_dir), run, functions, steps, params)
-        for number, step in enumerate(steps):
-            if len(functions) == 1:
-                cases[number][0].reason = _UNCHECKED
-            judge = FunctionJudge(run, panel, cases[number], NamedInputs(step, params))
-            judge.judge(strict=True, keep_going=number > 0)
-            pairs = zip(step, judge.named_inputs or step, strict=True)
-            drawn[number] = tuple(structs.replace(made, file=asked.file) for asked, made in pairs)
+    label = f"op_{files.safe_name(functions[0][1])}"
+    with workspace.opened(options.output_dir(output_dir, loaded), label) as folder:
+        run = Run(Site(workspace=folder), settings, loaded.warnings)
+        cases = [run.cases(kernels) for _ in steps]
+        drawn = list(steps)
+        with run.working(), Panel(run) as panel:
+            if script_dir:
+                stamp = folder.folder.name.removeprefix(f"{label}_")
+                _write_scripts(Path(script_dir), stamp, settings, functions, steps, params)
+            for number, step in enumerate(steps):
+                if len(functions) == 1:
+                    cases[number][0].reason = _UNCHECKED
+                judge = FunctionJudge(run, panel, cases[number], NamedInputs(step, params))
+                judge.judge(strict=True, keep_going=number > 0)
+                pairs = zip(step, judge.named_inputs or step, strict=True)
+                drawn[number] = tuple(structs.replace(m, file=asked.file) for asked, m in pairs)
 
     info = run.info()
     result = OpResult(
@@ -127,7 +127,7 @@ def op(
         ),
         run=info,
     )
-    run.publish("op_report.json", documents.encode(op_report(result)))
+    folder.publish("op_report.json", documents.encode(op_report(result)))
     if run.interrupted:
         raise Interrupted(result)
     return result
@@ -163,16 +163,16 @@ def _case(
 
 def _write_scripts(
     folder: Path,
-    run: Run,
+    stamp: str,
+    settings: Settings,
     functions: Sequence[tuple[str, str]],
     steps: Sequence[tuple[TensorSpec, ...]],
     params: dict[str, Any],
 ) -> None:
-    stamp = run.folder.name[run.folder.name.rindex(run.timestamp) :]
     jobs = [(function, step) for step in steps for function in functions]
     for number, (function, step) in enumerate(jobs):
         path = folder / f"benchmark_{function[1]}_{stamp}_{number}.py"
         files.write_whole(
-            path, standalone_script(function, NamedInputs(step, params), run.settings).encode()
+            path, standalone_script(function, NamedInputs(step, params), settings).encode()
         )
         _log.debug("wrote %s", path)

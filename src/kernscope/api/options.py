@@ -8,7 +8,6 @@ from typing import Any
 from kernscope.api.arguments import PathLike
 from kernscope.formats.magpie_config import read_config
 from kernscope.model.config import Config
-from kernscope.model.errors import UsageError, suggest
 from kernscope.model.kernels import KernelSpec
 from kernscope.model.settings import OUTPUT_DIR, Settings
 from kernscope.process import variables
@@ -22,18 +21,9 @@ def load_config(
     config: PathLike | None,
     kernel_config: PathLike | None = None,
     specs: Sequence[KernelSpec] = (),
-    environment: str | None = None,
 ) -> Config:
     loaded = read_config(_path(config), _path(kernel_config))
     loaded.kernels += specs
-    where, place = environment, "--environment"
-    if where is None and loaded.environment:
-        where, place = loaded.environment.text, loaded.environment.place
-    if where not in (None, "local"):
-        remedy = "kernels run on this machine only, so pass `-e local`"
-        if where not in ("container", "ray"):
-            remedy = suggest(where, ["local"])
-        raise UsageError(f"{place}: the environment '{where}' is not supported; {remedy}")
     return loaded
 
 

@@ -17,6 +17,7 @@ from kernscope.formats.tracing import run_folder, wall_clock
 from kernscope.formats.whole_results import Result
 from kernscope.hardware import peaks as known_peaks
 from kernscope.model.benchmark import BenchmarkResult
+from kernscope.model.environment import READING, Environment
 from kernscope.model.errors import UsageError, suggest
 from kernscope.model.profile import ProfileResult
 from kernscope.model.program import ProgramReport
@@ -45,6 +46,7 @@ class _Request(Struct, frozen=True, kw_only=True):
     perfetto: Path | None
     sizes: dict[str, int | None]
     pictures: "Pictures | None"
+    environment: Environment
 
 
 def report(
@@ -72,6 +74,8 @@ def report(
     kernel_names: bool = False,
     html: Sink = None,
     markdown: Sink = None,
+    environment: str | None = None,
+    ray_address: str | None = None,
 ) -> Result:
     """Say where a trace's time went, what hardware counters show, or what a saved result holds.
 
@@ -82,6 +86,7 @@ def report(
 
     The folder of a `trace`, and rocprof-sys's `wall_clock` files, give a ProgramReport. The
     former's files are made again in `output_dir`. `perfetto` is a file to write any timeline to.
+    With the `environment` "ray", a trace's ranks are read on a cluster.
 
     The arguments from `kernel` on are for counters, and give a ProfileResult even where there is a
     trace. A `kernel` is a place by time, from 0, or a name or a pattern. A `block` is an id of
@@ -110,7 +115,9 @@ def report(
         roof_only=roof_only,
         kernel_names=kernel_names,
     )
+    readers = Environment().as_asked(environment, ray_address=ray_address, among=READING)
     for_traces = {
+        "-e ray": readers.place,
         "--perfetto": perfetto,
         "--shapes-from": shapes_from,
         "--split-by": split_by,
@@ -148,6 +155,7 @@ def report(
             perfetto=Path(perfetto).expanduser() if perfetto else None,
             sizes={"ISL": input_len, "OSL": output_len, "CONC": concurrency},
             pictures=pictures,
+            environment=readers,
         )
         result = _recording(folder if saved and folder != where else path, request)
         profiled = result if isinstance(result, TraceReport) else None
@@ -226,6 +234,7 @@ def _recording(
             perfetto=asked.perfetto,
             sizes=asked.sizes,
             pictures=asked.pictures,
+            environment=asked.environment,
         )
     except UsageError as error:
         if not found or any(value is not None for value in asked.for_traces.values()):

@@ -15,12 +15,14 @@ from kernscope.analysis.traces.launches import launches_of
 from kernscope.analysis.traces.survey import Survey
 from kernscope.api import report_counters, report_perfetto
 from kernscope.api.arguments import check_rank
+from kernscope.api.reading import reading_in
 from kernscope.formats import stage_csv, table_files
 from kernscope.formats.counters.opening import Located
 from kernscope.formats.traces.discovery import Found, discover
 from kernscope.formats.traces.needs import EVERYTHING
 from kernscope.formats.traces.reading import Reading
 from kernscope.formats.traces.source import Source
+from kernscope.model.environment import Environment
 from kernscope.model.errors import UsageError, suggest
 from kernscope.model.timeline import Kind, Timeline
 from kernscope.model.trace_report import TraceReport
@@ -48,28 +50,30 @@ def report(
     perfetto: Path | None,
     sizes: dict[str, int | None],
     pictures: "Pictures | None" = None,
+    environment: Environment = Environment(),  # noqa: B008 - it is frozen
 ) -> TraceReport:
     if folder:
         files.check_writable(folder / f"kernels.{form}", "-o")
     if form == "parquet":
         table_files.require_parquet()
     found = discover(Path(path).expanduser())
-    sources, reading = found.require_ranks(), Reading(found)
-    lender = lender_of(found, shapes_from, reading)
-    survey = Survey(lender, None if patterns is None else patterns or ["*"], peaks)
+    sources = found.require_ranks()
     # Ranks that are known beforehand need not be read to be left out.
     unread = [source for source in sources if rank is not None and source.rank not in (None, rank)]
     sources = [source for source in sources if source not in unread]
     seen = [source.rank or 0 for source in unread]
-    for timeline in reading.each(sources, EVERYTHING):
-        unranked = (number for number in itertools.count() if number not in seen)
-        seen.append(next(unranked) if timeline.rank is None else timeline.rank)
-        if rank in (None, seen[-1]):
-            timeline = timeline if rank is None else structs.replace(timeline, rank=rank)
-            survey.add(timeline)
-            if pictures:
-                pictures.add_trace(timeline, len(sources))
-        del timeline
+    with reading_in(environment, found) as reading:
+        lender = lender_of(found, shapes_from, reading)
+        survey = Survey(lender, None if patterns is None else patterns or ["*"], peaks)
+        for timeline in reading.each(sources, EVERYTHING):
+            unranked = (number for number in itertools.count() if number not in seen)
+            seen.append(next(unranked) if timeline.rank is None else timeline.rank)
+            if rank in (None, seen[-1]):
+                timeline = timeline if rank is None else structs.replace(timeline, rank=rank)
+                survey.add(timeline)
+                if pictures:
+                    pictures.add_trace(timeline, len(sources))
+            del timeline
     result = survey.report(os.fspath(path))
     check_rank(rank, [row.rank for row in result.ranks] or set(seen) - {rank})
     _check(result, patterns or ())

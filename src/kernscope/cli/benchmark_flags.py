@@ -50,7 +50,7 @@ def _serving(parser: argparse.ArgumentParser) -> None:
     add("-p", "--precision", help="a label for the report, such as fp8; the model decides")
     add("--tp", metavar="N", help="GPUs that share the model (default 1)")
     add("--server-args", metavar="TEXT", help="more of its flags, as --server-args='--dtype half'")
-    add("--run-mode", metavar="MODE", help="docker, which may be Podman (default), or local")
+    add("--run-mode", metavar="MODE", help="docker, which may be Podman (default), local or ray")
     add("--docker-image", default=argparse.SUPPRESS, metavar="IMAGE", help="default: by the GPU")
     add("--gpu-arch", metavar="ARCH", help="such as gfx942, sm_90 or cpu (default: this machine's)")
     add("--port", metavar="N", help="on loopback (default 8888, or any free one)")

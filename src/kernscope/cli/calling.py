@@ -11,12 +11,14 @@ from rich.console import Console
 
 from kernscope.cli.progress import reporting
 from kernscope.formats.documents import encode
+from kernscope.model.errors import UsageError
 from kernscope.model.results import Interrupted
 from kernscope.present import text
 
 _log = logging.getLogger(__name__)
 
 _IDLE_FLAGS = ("workers", "docker_image", "ray_address", "latency_method", "latency_rep_ms")
+_HERE = (None, "local")
 
 T = TypeVar("T")
 
@@ -33,6 +35,8 @@ def keywords_of(function: Callable[..., Any], arguments: Namespace) -> dict[str,
 
 def call(function: Callable[..., Any], arguments: Namespace, *positional: object) -> Any:
     keywords = keywords_of(function, arguments)
+    if "environment" not in keywords and getattr(arguments, "environment", None) not in _HERE:
+        raise UsageError(f"{arguments.command} runs on this machine only; leave out --environment")
     with reporting(arguments.verbose, getattr(arguments, "log_level", None)):
         for name in (name for name in _IDLE_FLAGS if getattr(arguments, name, None) is not None):
             if name not in keywords:

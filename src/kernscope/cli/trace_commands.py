@@ -49,6 +49,7 @@ def _compare(arguments: Namespace, before: Namespace, after: Namespace) -> int:
         a, b = map(_side, (before, after))
         return kernscope.diff(a, b, html=html, markdown=markdown)
 
+    arguments.environment = arguments.ray_address = None  # each side has its own
     return 0 if viewing.run(arguments, compared).passed else 1
 
 

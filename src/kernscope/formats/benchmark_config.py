@@ -9,7 +9,7 @@ import msgspec
 import yaml
 from msgspec import structs
 
-from kernscope.formats import benchmark_envs, yaml_tree
+from kernscope.formats import benchmark_envs, ray_config, yaml_tree
 from kernscope.formats.benchmark_envs import above_zero, count, numbers
 from kernscope.formats.yaml_tree import Node
 from kernscope.model.benchmark_config import (
@@ -19,6 +19,7 @@ from kernscope.model.benchmark_config import (
     Framework,
     RunMode,
 )
+from kernscope.model.environment import EngineName, RayConfig
 from kernscope.model.errors import UsageError
 from kernscope.model.kernels import WrittenCommand
 from kernscope.process import secrecy, variables
@@ -68,7 +69,7 @@ _KEYS: dict[str, tuple[str, Callable[[Node], Any]]] = {
     "client.tokenizer": ("tokenizer", _text),
     "client.ignore_eos": ("ignore_eos", Node.flag),
     "client.stall_seconds": ("stall_seconds", above_zero),
-    "container.engine": ("engine", _choice("docker", "podman")),
+    "container.engine": ("engine", _choice(*get_args(EngineName))),
     "container.host_network": ("host_network", Node.flag),
     "container.extra_args": ("engine_arguments", lambda n: tuple(" ".join(_texts(n)).split())),
     "gpu_selection.auto": ("select_gpus", Node.flag),
@@ -107,7 +108,7 @@ _KEYS: dict[str, tuple[str, Callable[[Node], Any]]] = {
 _OTHER_NAMES = {f"{_TABLES}.num_steps": f"{_TORCH}.num_steps"}
 # Keys that change nothing here, each with any value that says what happens anyway.
 _IDLE: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("benchmark_script", "inferencex_path", "image_config", "ray_config"), ()),
+    **dict.fromkeys(("benchmark_script", "inferencex_path", "image_config"), ()),
     **dict.fromkeys(("agentx", "run_kind", "run_cmd", "sweep_matrix"), ()),
     "profiler.system_profiler.enabled": ("false",),
     "profiler.system_profiler.profile_args": (),
@@ -122,7 +123,7 @@ _IDLE: dict[str, tuple[str, ...]] = {
     "gap_analysis.auto_clone_repos": ("false",),
     "gap_analysis.repos_base_dir": (),
 }
-_LEAVES = (*_KEYS, *_OTHER_NAMES, *_IDLE, "envs")
+_LEAVES = (*_KEYS, *_OTHER_NAMES, *_IDLE, "envs", "ray_config")
 
 
 def read(
@@ -143,10 +144,19 @@ def read(
     if "server_command" in values or "url" in values:
         values.setdefault("framework", "custom")
         values.setdefault("run_mode", "docker" if "image" in values else "local")
+    idle: list[str] = []
+    if "ray_config" in nodes:
+        values["ray"] = ray_config.read(
+            nodes["ray_config"], RayConfig(), warnings, idle, serving=True
+        )
+    if address := nodes.get("ray_config.cluster_address"):
+        values["ray"] = structs.replace(values.get("ray", RayConfig()), address=address.text())
     config = BenchmarkConfig(**values)
+    if config.run_mode != "ray" or config.url:
+        idle = ["ray_config"] * ("ray" in values)
     config = structs.replace(config, profile=_profiles(config, values, bool(path), warnings))
     _check(config, path)
-    idle = [key for key, node in nodes.items() if key in _IDLE and _asks_more(node, _IDLE[key])]
+    idle += [key for key, node in nodes.items() if key in _IDLE and _asks_more(node, _IDLE[key])]
     idle += _without_effect(config, values) + benchmark_envs.without_effect(config)
     named = [flags[key][0] if key in flags else key for key in idle]
     if named:
@@ -209,6 +219,11 @@ def _check(config: BenchmarkConfig, path: Path | None) -> None:
         raise UsageError(
             "a custom server needs its command or its URL; pass --server-command or --url"
         )
+    if config.run_mode == "ray" and config.reuse and not config.url:
+        raise UsageError(
+            "a server on Ray ends with its task, and cannot be reused; set "
+            "server_lifecycle.enabled to false, or give several values of CONC"
+        )
     if not 0 <= config.gap_start_pct < config.gap_end_pct <= 100:
         raise UsageError(
             f"{path}: gap_analysis has the window {config.gap_start_pct:g} to "
@@ -231,7 +246,7 @@ def _without_effect(config: BenchmarkConfig, given: Mapping[str, Any]) -> list[s
     """The keys that ask for something in a part which this run does not have."""
     absent = {
         (_TORCH, _TABLES, "gap_analysis"): not config.profile,
-        ("docker_image", "container"): config.url or config.run_mode == "local",
+        ("docker_image", "container"): config.url or config.run_mode != "docker",
         ("server_command", "server_lifecycle", "gpu_selection", "gpu_arch"): config.url,
         ("server_lifecycle",): not config.reuse,
         (f"{_TORCH}.trace_dir",): not config.url,
@@ -253,6 +268,8 @@ def encode(config: BenchmarkConfig, secrets: secrecy.Secrets) -> bytes:
             for section in sections:
                 holder = holder.setdefault(section, {})
             holder[name] = value.words if isinstance(value, WrittenCommand) else value
+    if config.run_mode == "ray":
+        document["ray_config"] = ray_config.as_written(config.ray)
     document["envs"] = benchmark_envs.as_written(config)
     plain = msgspec.to_builtins(document, enc_hook=os.fspath)
     text = yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=10_000)

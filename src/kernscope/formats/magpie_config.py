@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import structs
 
-from kernscope.formats import magpie_performance, yaml_tree
+from kernscope.formats import magpie_performance, ray_config, yaml_tree
 from kernscope.formats.yaml_tree import Node
 from kernscope.model.config import Backend, Config
+from kernscope.model.environment import EngineName, EnvironmentName
 from kernscope.model.errors import UsageError
 from kernscope.model.kernels import (
     AccordoSpec,
@@ -18,6 +19,7 @@ from kernscope.model.kernels import (
     WrittenCommand,
     parse_kernel_type,
 )
+from kernscope.process import variables
 
 _WEIGHTS: dict[str, Backend] = {
     "perf_weights_rocprof": "rocprof_compute",
@@ -45,6 +47,20 @@ _OP_KEYS: dict[str, Callable[[Node], Any]] = {
     "output_format": lambda node: node.one_of("text", "json"),
     "output_file": Node.text,
     "input_mode": lambda node: node.one_of("random", "file"),
+}
+_SCHEDULER_KEYS: dict[str, tuple[str, Callable[[Node], Any]]] = {
+    "environment": ("name", lambda node: node.one_of(*get_args(EnvironmentName))),
+    "max_workers": ("workers", lambda node: node.integer(positive=True)),
+    "docker_image": ("image", lambda node: variables.expand(node.written()).strip() or None),
+    "gpu_devices": ("gpus", lambda node: tuple(dict.fromkeys(map(Node.integer, node.items())))),
+}
+_CONTAINER_KEYS: dict[str, tuple[str, Callable[[Node], Any]]] = {
+    "engine": ("engine", lambda node: node.one_of(*get_args(EngineName))),
+    "host_network": ("host_network", Node.flag),
+    "extra_args": (
+        "engine_arguments",
+        lambda node: tuple(w for n in node.items() for w in variables.expand(n.written()).split()),
+    ),
 }
 
 
@@ -153,14 +169,19 @@ class _Reader:
         }
 
     def _ray(self, node: Node) -> None:
-        self._config.environment = Written("ray", node.place)
+        known = self._config.environment
+        ray = ray_config.read(node, known.ray, self._config.warnings, self._idle, serving=False)
+        self._config.environment = structs.replace(known, name="ray", ray=ray)
 
     def _scheduler(self, node: Node) -> None:
-        entries = self._section(
-            node, "environment", idle=("max_workers", "docker_image", "gpu_devices")
-        )
-        if "environment" in entries:
-            self._config.environment = entries["environment"].written()
+        entries = self._section(node, *_SCHEDULER_KEYS, "container")
+        if container := entries.get("container"):
+            entries |= self._section(container, *_CONTAINER_KEYS)
+        keys = _SCHEDULER_KEYS | _CONTAINER_KEYS
+        changes = {
+            field: read(entries[key]) for key, (field, read) in keys.items() if key in entries
+        }
+        self._config.environment = structs.replace(self._config.environment, **changes)
 
     def _output(self, node: Node) -> None:
         if directory := self._section(node, "directory", idle=("format",)).get("directory"):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import platform
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,22 @@ def selecting(request: str, device: Device) -> Mapping[str, str]:
     if index is None or device.kind == "cpu":
         return {}
     return {VISIBILITY[device.kind]: device.uuid or str(device.index)}
+
+
+def narrowing(gpus: Sequence[Device]) -> dict[str, str]:
+    """The environment in which only these GPUs of one vendor are seen, numbered from 0."""
+    listed = ",".join(str(gpu.index) for gpu in gpus)
+    if gpus[0].kind == "cuda":
+        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", VISIBILITY["cuda"]: listed}
+    if gpus[0].kind == "npu":
+        return {VISIBILITY["npu"]: listed}
+    renumbered = ",".join(map(str, range(len(gpus))))
+    return {ROCR_VISIBILITY: listed, VISIBILITY["rocm"]: renumbered, VISIBILITY["cuda"]: renumbered}
+
+
+def is_partitioned() -> bool:
+    """Whether this process was given MIG instances, which are no whole GPUs."""
+    return os.environ.get(VISIBILITY["cuda"], "").startswith("MIG-")
 
 
 def visible(devices: list[Device], env: Mapping[str, str] = os.environ) -> Iterator[Device]:

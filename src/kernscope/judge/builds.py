@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kernscope.judge.case import Case
@@ -24,13 +24,17 @@ class Builds:
         self._last_built: dict[object, Case] = {}
 
     @contextlib.contextmanager
-    def building(self, case: Case) -> Iterator[None]:
-        """Whatever code changes under the kernel's folder meanwhile is its own."""
+    def building(self, case: Case, outputs: Collection[Path] | None = None) -> Iterator[None]:
+        """Whatever code changes meanwhile, among `outputs` or else in its folder, is its own."""
         kernel = case.kernel
-        before = _states(_under(kernel.cwd)) if self._watching else None
+
+        def states() -> States:
+            return _states(_under(kernel.cwd) if outputs is None else outputs)
+
+        before = states() if self._watching else None
         yield
         if before is not None:
-            made = (p for p, state in _states(_under(kernel.cwd)).items() if before.get(p) != state)
+            made = (path for path, state in states().items() if before.get(path) != state)
             self._own[case] = _states([*made, *_named(kernel), *self._own.get(case, ())])
             self._last_built[kernel.cwd, kernel.testcase] = case
 

@@ -100,6 +100,8 @@ class FunctionJudge:
 
     def _time_alone(self) -> None:
         case, settings = self._baseline, self._run.settings
+        if self._timing and not case.rejected:
+            self._run.take_device()
         if not case.rejected and (settings.warmup != 0 or not self._timing):
             try:
                 called = self._table.turn(case, messages.Call()).called
@@ -118,6 +120,7 @@ class FunctionJudge:
         # With no warm-up the very first call is to be a timed one.
         timing_first = self._timing and self._run.settings.warmup == 0
         if timing_first and not self._baseline.rejected:
+            self._run.take_device()
             self._stopwatch.time_checked(self._rulings, checks.fresh_family)
         steps = [] if timing_first else [checks.first_calls]
         steps += [lambda: checks.fresh_values(range(_FRESH_CHECKS)), checks.families]
@@ -129,7 +132,7 @@ class FunctionJudge:
             numbers = range(_FRESH_CHECKS, _FRESH_CHECKS + _CHECKS_IN_PLACE_OF_TIMING)
             steps.append(lambda: checks.fresh_values(numbers))
         elif not timing_first:
-            steps.append(self._stopwatch.warm_up)
+            steps += [self._run.take_device, self._stopwatch.warm_up]
             steps.append(lambda: self._stopwatch.time_checked(self._rulings, checks.fresh_family))
         for step in (*steps, checks.last_calls, self._accept):
             if not self._baseline.rejected:

@@ -115,6 +115,8 @@ class Job:
 
     def compare(self, baseline: int, inputs: Inputs | None) -> None:
         """`inputs` is None where the kernels are programs."""
+        if (workers := self._config.environment.workers or 1) > 1 and not self._accordo:
+            self._programs.work_ahead(self._cases, workers)
         for case in self._cases:
             self._compile_and_test(case, decisive=inputs is None)
         if inputs is not None:  # functions are all loaded at once, so none can be rebuilt in turn

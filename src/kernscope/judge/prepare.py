@@ -15,7 +15,7 @@ from kernscope.model.errors import MachineError, UsageError
 from kernscope.model.kernels import Command, Kernel, KernelSpec, KernelType, Target, Written
 from kernscope.process import children, files, variables
 
-_COMPILERS = ("nvcc", "hipcc", "g++", "gcc", "c++", "cc", "clang", "clang++", "amdclang++")
+COMPILERS = ("nvcc", "hipcc", "g++", "gcc", "c++", "cc", "clang", "clang++", "amdclang++")
 _MOST_SPECIFIC_FIRST: tuple[KernelType, ...] = ("hip", "cuda", "triton", "cpp", "pytorch")
 _DEFAULT_COMPILERS: dict[KernelType, str] = {"hip": "hipcc", "cuda": "nvcc", "cpp": "g++"}
 
@@ -24,6 +24,18 @@ def prepare(config: Config) -> list[Kernel]:
     """Adds to the config's warnings."""
     kernels = [_kernel(spec, config, config.warnings) for spec in config.kernels]
     return [_with_compilers(kernel) for kernel in kernels]
+
+
+def outline(config: Config) -> list[Kernel]:
+    """The kernels as far as they can be made out here, when they are to run somewhere else."""
+    kernels = []
+    for spec in config.kernels:
+        try:
+            kernels.append(_kernel(spec, config, []))
+        except UsageError:  # its folder or a variable may only exist there
+            unknown = (Command(("?",), ""),) * bool(spec.compile)
+            kernels.append(Kernel(spec=spec, type=spec.type or "hip", cwd="/", compile=unknown))
+    return kernels
 
 
 def model_file(kernel: Kernel) -> Path | None:
@@ -118,7 +130,7 @@ def _with_compilers(kernel: Kernel) -> Kernel:
     commands = []
     for command in kernel.compile:
         name = command.argv[0]
-        if name in _COMPILERS and not shutil.which(name, path=search):
+        if name in COMPILERS and not shutil.which(name, path=search):
             found = tools.find_program(name)
             if found is None:
                 raise MachineError(

@@ -1,5 +1,6 @@
 """Compiling, testing and timing programs."""
 
+import contextlib
 import functools
 import logging
 import re
@@ -12,7 +13,7 @@ from kernscope.collect.base import ProgramCollector
 from kernscope.collect.cupti import InjectedCupti
 from kernscope.collect.rocprofv3 import Rocprofv3
 from kernscope.hardware import devices
-from kernscope.judge import rounds, sanitizer
+from kernscope.judge import lanes, rounds, sanitizer
 from kernscope.judge.builds import Builds
 from kernscope.judge.case import Case
 from kernscope.judge.run import Run
@@ -26,6 +27,7 @@ from kernscope.process import children
 _log = logging.getLogger(__name__)
 
 NO_TESTCASE = "it has no testcase, so nothing shows that it is right; give -t or testcase_command"
+PASSED_ALONE = "{} passed alone, but beside other jobs it had failed: {}"
 
 _OVERWRITTEN = "another kernel's build overwrote {}; build each kernel to a path of its own"
 _FEWEST_RUNS_ALONE = 3
@@ -58,10 +60,40 @@ class ProgramJudge:
         self.env = devices.selecting(run.settings.device, device)
         self._builds = Builds(cases)
         self._traced: dict[Case, bool] = {}
+        self._threads = children.Threads()
+        self._built_ahead: set[Case] = set()
+        self._tested_ahead: dict[Case, CommandError | None] = {}
+
+    def work_ahead(self, cases: Sequence[Case], workers: int) -> None:
+        """Build and test side by side what can be. Whatever fails so is done again, alone."""
+
+        def build_and_test(case: Case) -> None:
+            kernel = case.kernel
+            with contextlib.suppress(CommandError):
+                if kernel.compile:
+                    with self._builds.building(case, lanes.outputs(kernel)):
+                        self._execute(case, kernel.compile)
+                    self._built_ahead.add(case)
+                try:
+                    self._execute(case, kernel.testcase)
+                    self._tested_ahead[case] = None
+                except CommandError as error:
+                    self._tested_ahead[case] = error
+
+        groups = lanes.lanes([case.kernel for case in cases])
+        free = [cases[group[0]] for group in groups if len(group) == 1]
+        free = [case for case in free if case.kernel.compile or case.kernel.testcase]
+        if len(free) > 1:
+            _log.info("compiling and testing %d kernels side by side", len(free))
+            self._threads.each(build_and_test, free, workers)
 
     def compile(self, case: Case) -> None:
         if not case.kernel.compile:
             self.reject_if_overwritten(case)
+            return
+        if case in self._built_ahead:
+            self._built_ahead.remove(case)
+            case.compiling = Stage("SUCCESS")
             return
         _log.info("compiling %s", case.id)
         try:
@@ -79,12 +111,17 @@ class ProgramJudge:
 
     def test(self, case: Case) -> bool:
         """Run the testcase. A failure is the kernel's verdict; a pass is left to the caller."""
+        earlier = self._tested_ahead.get(case)
+        if case in self._tested_ahead and not earlier:
+            return True
         _log.info("testing %s", case.id)
         try:
             self._execute(case, case.kernel.testcase)
         except CommandError as error:
             self._fail(case, error)
             return False
+        if earlier:
+            self._run.warn(PASSED_ALONE.format(case.id, earlier))
         return True
 
     def sanitize(self, case: Case) -> None:
@@ -102,6 +139,8 @@ class ProgramJudge:
     def time(self, cases: Sequence[Case], timeout: float) -> None:
         """Run the testcases again and again, in turn. The first case is the baseline."""
         self._timeout = timeout
+        if timeable := [case for case in cases if case.timeable]:
+            self._run.take_device(by_host_clock=any(c.kernel.type == "cpp" for c in timeable))
         for case in cases:
             if case.timeable and case.kernel.prof:
                 self._profile_by_command(case)
@@ -222,7 +261,12 @@ class ProgramJudge:
                 log.write(f"$ {command.shown}\n")
             try:
                 done = children.run(
-                    command.argv, timeout=limit, log=case.log, cwd=kernel.cwd, env=env
+                    command.argv,
+                    timeout=limit,
+                    log=case.log,
+                    cwd=kernel.cwd,
+                    env=env,
+                    threads=self._threads,
                 )
             except OSError as error:
                 raise CommandError(_cannot_start(case, command, error)) from None

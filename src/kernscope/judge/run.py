@@ -1,49 +1,59 @@
-"""One run: its folder, its warnings, and what it learns of the machine."""
+"""One run: its cases, its warnings, and what it learns of the machine."""
 
 import contextlib
 import logging
 import platform
-import shutil
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from msgspec import Struct, structs
 
 from kernscope.hardware import devices
 from kernscope.judge.case import Case
 from kernscope.judge.nursery import Nursery
 from kernscope.model.device import Device
-from kernscope.model.errors import KernscopeError
+from kernscope.model.environment import Place
 from kernscope.model.kernels import Kernel
 from kernscope.model.results import RunInfo
 from kernscope.model.settings import Settings
 from kernscope.model.version import VERSION
 from kernscope.process import children, files
+from kernscope.process.turns import Turn
+from kernscope.process.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
 
+class Site(Struct, frozen=True, kw_only=True):
+    """What a job is given by the process that it runs in.
+
+    Jobs with one `nursery` import torch once between them. `turn` is there if others may run at
+    the same time. `gpu` is the caller's number for the one accelerator that can be seen here.
+    """
+
+    workspace: Workspace
+    nursery: Nursery | None = None
+    turn: Turn | None = None
+    gpu: int | None = None
+    place: Place | None = None
+
+
 class Run:
-    def __init__(
-        self,
-        output_dir: Path,
-        label: str,
-        settings: Settings,
-        warnings: Iterable[str],
-        nursery: Nursery | None = None,
-    ) -> None:
-        """Runs that are given one `nursery` import torch once between them."""
-        self.nursery = nursery
+    def __init__(self, site: Site, settings: Settings, warnings: Iterable[str]) -> None:
+        self._site, self._asked = site, settings
+        self.nursery = site.nursery
+        self.folder = site.workspace.folder
         self.settings = settings
-        self.timestamp = time.strftime("%Y%m%d_%H%M%S")
-        self.folder = files.new_folder(output_dir, f"{label}_{self.timestamp}")
+        if site.gpu is not None:
+            self.settings = structs.replace(settings, device=settings.device.partition(":")[0])
         self.device: Device | None = None
         self.versions = {"kernscope": VERSION, "python": platform.python_version()}
         self.interrupted = False
         self._cases: list[Case] = []
         self._warnings: list[str] = []
         for name in ("logs", "performance"):
-            (self.folder / name).mkdir()
+            (self.folder / name).mkdir(exist_ok=True)
         for warning in warnings:
             self.warn(warning)
 
@@ -52,18 +62,20 @@ class Run:
             self._warnings.append(message)
             _log.warning("%s", message)
 
-    def cases(self, kernels: Iterable[Kernel]) -> list[Case]:
+    def cases(self, kernels: Iterable[Kernel], numbers: Iterable[int] = ()) -> list[Case]:
+        """`numbers` are their places in the whole run, if they are only some of its kernels."""
         logs = self.folder / "logs"
+        numbered = zip(numbers, kernels, strict=True) if numbers else enumerate(kernels)
         made = [
             Case(kernel, logs / f"{number}_{files.safe_name(kernel.spec.id)}.log", self.settings)
-            for number, kernel in enumerate(kernels)
+            for number, kernel in numbered
         ]
         self._cases += made
         return made
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """An interruption ends the work and keeps its results; a refusal leaves no folder."""
+        """An interruption ends the work, and keeps its results."""
         try:
             with (
                 children.termination_interrupts(),
@@ -75,28 +87,27 @@ class Run:
                 yield
         except KeyboardInterrupt:
             self.interrupted = True
-        except KernscopeError:
-            for log in sorted(self.folder.glob("logs/*")):
-                if text := log.read_text(errors="replace").strip():
-                    _log.debug("%s:\n%s", log.name, text)
-            shutil.rmtree(self.folder)
-            raise
+
+    def take_device(self, *, by_host_clock: bool = False) -> None:
+        """Wait until no other job uses what is about to be timed."""
+        if self._site.turn:
+            on_cpu = self.device is None or self.device.kind == "cpu"
+            self._site.turn.take(host=on_cpu or by_host_clock)
 
     def info(self) -> RunInfo:
         timed = [case for case in self._cases if case.timeable and case.samples]
         if self.settings.kernel_filter and not all(case.used_device for case in timed):
             self.warn("kernel_filter has no effect where no device kernels ran")
+        device = self.device or devices.cpu()
+        if device.kind != "cpu" and self._site.gpu is not None:
+            device = structs.replace(device, index=self._site.gpu)
         return RunInfo(
-            timestamp=self.timestamp,
+            timestamp=self._site.workspace.timestamp,
             workspace=str(self.folder),
-            device=self.device or devices.cpu(),
+            device=device,
             versions=self.versions,
-            settings=self.settings,
+            settings=self._asked,
             warnings=tuple(self._warnings),
             interrupted=self.interrupted,
+            place=self._site.place,
         )
-
-    def publish(self, report: str, content: bytes) -> None:
-        """Write the report, and make this run the latest."""
-        files.write_whole(self.folder / report, content)
-        files.point_latest_at(self.folder)

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from kernscope.model.benchmark_config import Load
 from kernscope.model.device import Device
+from kernscope.model.environment import Place
 from kernscope.model.gap_analysis import GapAnalysis
 
 REPORT = "benchmark_report.json"
@@ -205,6 +206,7 @@ class BenchmarkResult(Struct, frozen=True, kw_only=True):
     launches: tuple[ServerLaunch, ...] = ()
     startup_seconds: float | None = None
     server_left_running: int | None = None
+    place: Place | None = None
 
     @property
     def passed(self) -> bool:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kernscope.model.environment import EngineName, RayConfig
 from kernscope.model.kernels import Written, WrittenCommand
 from kernscope.model.settings import GAP_CATEGORIES, GAP_IGNORED, TOP_K
 
@@ -76,9 +77,10 @@ class BenchmarkConfig(Struct, frozen=True, kw_only=True):
     stall_seconds: float = 600.0
 
     image: str | None = None
-    engine: Literal["docker", "podman"] | None = None
+    engine: EngineName | None = None
     host_network: bool = False
     engine_arguments: tuple[str, ...] = ()
+    ray: RayConfig = RayConfig()
 
     select_gpus: bool = True
     min_free_gb: float = 8.0

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from kernscope.model.environment import Environment
 from kernscope.model.kernels import AccordoSpec, KernelSpec, Written
 from kernscope.model.results import Basis
 
@@ -53,7 +54,7 @@ class Config(Struct, kw_only=True):
     settings: dict[str, Any] = field(default_factory=dict)
     op: dict[str, Any] = field(default_factory=dict)
     kernel_filter: Written | None = None
-    environment: Written | None = None
+    environment: Environment = Environment()
     output_dir: str | None = None
     default_compile: bool = False
     use_accordo: bool = False

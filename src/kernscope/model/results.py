@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from kernscope.model.activity import KernelTime
 from kernscope.model.device import Device
+from kernscope.model.environment import Place
 from kernscope.model.extraction import Projection
 from kernscope.model.inputs import TensorSpec
 from kernscope.model.kernels import KernelType
@@ -166,6 +167,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     settings: Settings
     warnings: tuple[str, ...]
     interrupted: bool
+    place: Place | None = None
 
 
 class Comparison(Struct, frozen=True, kw_only=True):

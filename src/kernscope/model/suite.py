@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from kernscope.model.device import Device
+from kernscope.model.environment import Place
 from kernscope.model.results import Outcome, Speedup, Verdict
 
 
@@ -32,6 +33,7 @@ class SuiteResult(Struct, frozen=True, kw_only=True):
     device: Device | None
     workspace: str
     interrupted: bool
+    place: Place | None = None
 
     @property
     def passed(self) -> bool:

@@ -74,6 +74,8 @@ def show_benchmark(console: Console, result: BenchmarkResult, with_warnings: boo
         console.print(plain(f"Warning: {warning}"))
     if pid := result.server_left_running:
         console.print(f"The server stays up at {result.url}; `kill {pid}` stops it.")
+    if result.place:
+        console.print(plain(f"It ran {result.place}."))
     console.print(plain(f"Workspace: {result.workspace_dir}"))
 
 

@@ -26,7 +26,7 @@ _MOST_ANALYZE_ROWS = 15
 
 
 def show_compare(out: Console, result: CompareResult) -> None:
-    out.print(plain(f"Device: {result.run.device}"))
+    out.print(plain(f"Device: {text.device(result.run.device, result.run.place)}"))
     if any(kernel.command is None for kernel in result.kernels):
         out.print(f"Seed:   {result.run.settings.seed}")
     out.print()
@@ -43,7 +43,7 @@ def show_compare(out: Console, result: CompareResult) -> None:
 
 def show_analyze(out: Console, result: AnalyzeResult) -> None:
     rule = "=" * 60
-    out.print(plain(f"Device: {result.run.device}"))
+    out.print(plain(f"Device: {text.device(result.run.device, result.run.place)}"))
     for kernel in result.kernels:
         out.print(rule)
         out.print(plain(f"Kernel: {kernel.id}", "bold"))

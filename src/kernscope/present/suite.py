@@ -14,7 +14,7 @@ from kernscope.present.text import plain
 def show_suite(out: Console, result: SuiteResult) -> None:
     problems = result.problems
     if result.device:
-        out.print(plain(f"Device: {result.device}"))
+        out.print(plain(f"Device: {text.device(result.device, result.place)}"))
         out.print()
     rows: list[list[str | Text]] = [
         [
@@ -30,7 +30,8 @@ def show_suite(out: Console, result: SuiteResult) -> None:
         text.table(["Problem", "Best candidate", "Verdict"], ["Speed-up (95%)", "Outcome"], rows)
     )
     out.print()
-    failed = [p for p in problems if p.verdict not in ("correct", "missing", "pending")]
+    untold = ("correct", "missing", *["pending"] * result.interrupted)
+    failed = [problem for problem in problems if problem.verdict not in untold]
     for problem in failed:
         out.print(plain(f"{problem.name}: ", "bold") + plain(problem.reason))
     if failed:

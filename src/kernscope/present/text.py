@@ -11,6 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from kernscope.analysis.kernel_names import short_name as short_name
+from kernscope.model.device import Device
+from kernscope.model.environment import Place
 from kernscope.model.results import Speedup
 
 _STYLES = {
@@ -81,3 +83,7 @@ def speedup(value: Speedup | None) -> str:
     if value.low is None or value.high is None:
         return f"{value.estimate:.{digits}f}× (too few rounds)"
     return f"{value.estimate:.{digits}f}× ({value.low:.{digits}f}–{value.high:.{digits}f})"
+
+
+def device(used: Device, place: Place | None) -> str:
+    return f"{used}, {place}" if place else str(used)

@@ -28,6 +28,15 @@ def cache_folder(name: str, key: bytes) -> Path:
     return cache_root() / f"{name}-{hashlib.sha256(key).hexdigest()[:16]}"
 
 
+def make(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise MachineError(
+            f"cannot make {folder}: {error.strerror}; set KERNSCOPE_CACHE to a writable folder"
+        ) from None
+
+
 @contextlib.contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
     """Lock a file or folder until the block or the process ends, where its file system can.
@@ -92,12 +101,7 @@ def built(
     if target.exists():
         return target
     folder = target.parent
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise MachineError(
-            f"cannot make {folder}: {error.strerror}; set KERNSCOPE_CACHE to a writable folder"
-        ) from None
+    make(folder)
     with locked(folder):
         if not target.exists():
             draft = folder / f"draft-{os.getpid()}{target.suffix}"

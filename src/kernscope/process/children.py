@@ -8,25 +8,30 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from msgspec import Struct
+
+T = TypeVar("T")
 
 _TAIL_BYTES = 1 << 16
 _PR_SET_PDEATHSIG = 1
 # The working folder must not shadow torch or kernscope, and kernscope need not be installed.
 _BOOT = """\
 import sys
-sys.path[:] = [entry for entry in sys.path if entry] + [sys.argv[1]]
-from kernscope.{} import main
+sys.path[:] = [entry for entry in sys.path if entry]
+sys.path.insert({place}, sys.argv[1])
+from kernscope.{module} import main
 main(*sys.argv[2:])
 """
+# Marks a folder that has kernscope, and what else was lent to a system that lacks it.
+KIT_MARK = ".kernscope-kit"
 
 
 class Child:
-    """A process and everything that it starts. Its output goes to files, never to a pipe."""
+    """A process and all that it starts. Its output goes to a file, unless someone reads it."""
 
     def __init__(
         self,
@@ -37,10 +42,11 @@ class Child:
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
         pass_fds: Sequence[int] = (),
+        stdin: int = subprocess.DEVNULL,
     ) -> None:
         self._process = subprocess.Popen(
             argv,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=output,
             stderr=errors or output,
             cwd=cwd,
@@ -68,6 +74,28 @@ class Child:
         return self._process.wait()
 
 
+class Threads:
+    """Threads that wait for children. Ctrl-C reaches only the caller's, which then ends those."""
+
+    def __init__(self) -> None:
+        self.halted = False
+        self.children: list[Child] = []
+
+    def each(self, function: Callable[[T], None], items: Iterable[T], at_once: int) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(at_once)
+        try:
+            list(pool.map(function, items))
+        except BaseException:
+            self.halted = True
+            for child in self.children:
+                child.signal(signal.SIGKILL)
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
 class Finished(Struct, frozen=True):
     """How a command ended. `status` is None if it ran out of time."""
 
@@ -84,6 +112,7 @@ def run(
     cwd: str | None = None,
     env: Mapping[str, str] | None = None,
     errors: IO[bytes] | None = None,
+    threads: Threads | None = None,
 ) -> Finished:
     """Run a command to its end, appending its output to `log`; the result holds the last part.
 
@@ -102,7 +131,10 @@ def run(
         child = Child(argv, output=output, errors=errors, cwd=cwd, env=env)
         try:
             timer.start()
-            child.has_exited(wait=True)
+            if threads:
+                threads.children.append(child)
+            if not (threads and threads.halted):
+                child.has_exited(wait=True)
             seconds = time.perf_counter() - start
         finally:
             timer.cancel()
@@ -112,8 +144,14 @@ def run(
 
 def python(module: str, *arguments: object) -> list[str]:
     """An interpreter that runs `main` of one of our modules."""
-    root = str(Path(__file__).parents[2])
-    return [sys.executable, "-u", "-c", _BOOT.format(module), root, *map(str, arguments)]
+    root = Path(__file__).parents[2]
+    flags = booting(module, is_kit=(root / KIT_MARK).exists())
+    return [sys.executable, *flags, str(root), *map(str, arguments)]
+
+
+def booting(module: str, *, is_kit: bool) -> list[str]:
+    """An interpreter's flags, which the folder with kernscope follows. A kit's packages win."""
+    return ["-u", "-c", _BOOT.format(module=module, place=0 if is_kit else "len(sys.path)")]
 
 
 def output_file(log: Path | None) -> IO[bytes]:

@@ -19,6 +19,8 @@ _ASK_SECONDS = 60
 # The ranks of a model talk through shared memory, and engines give 64 MB by default.
 _SHARED_MEMORY = "16g"
 _AMD_NODES = ("/dev/kfd", "/dev/dri")
+_ASCEND_NODES = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
+_ASCEND_DRIVER = ("/usr/local/Ascend/driver", "/usr/local/dcmi", "/etc/ascend_install.info")
 
 
 class Container(Struct, frozen=True, kw_only=True):
@@ -86,6 +88,12 @@ class Engine(Struct, frozen=True):
             groups = sorted({str(node.stat().st_gid) for node in nodes} - {"0"})
             for group in ["keep-groups"] if self.rootless and self.is_podman else groups:
                 yield from ("--group-add", group)
+        elif box.kind == "npu":
+            own = sorted(Path("/dev").glob("davinci[0-9]*"), key=lambda path: int(path.name[7:]))
+            for node in (*(map(str, [own[int(n)] for n in box.gpus] or own)), *_ASCEND_NODES):
+                yield from ("--device", node)
+            for part in filter(os.path.exists, _ASCEND_DRIVER):
+                yield from ("--volume", f"{part}:{part}:ro")
 
     def removal(self, name: str) -> list[list[str]]:
         return [[self.program, "kill", name], [self.program, "rm", "--force", name]]
@@ -108,7 +116,7 @@ class Engine(Struct, frozen=True):
             )
 
 
-def find_engine(wanted: str | None) -> Engine:
+def find_engine(wanted: str | None, otherwise: str) -> Engine:
     """The first that answers. A `docker` may be Podman under that name."""
     faults = []
     for program in [wanted] if wanted else _ENGINES:
@@ -122,4 +130,4 @@ def find_engine(wanted: str | None) -> Engine:
         lines = {line.strip() for line in done.output.splitlines()}
         is_podman = any(line.startswith("buildahVersion") for line in lines)
         return Engine(program, is_podman, bool(lines & {"rootless", "rootless: true"}))
-    raise MachineError(f"{', and '.join(faults)}; mend that, or pass --run-mode local")
+    raise MachineError(f"{', and '.join(faults)}; mend that, or pass {otherwise}")

@@ -39,6 +39,11 @@ def expand(
     return written.text if written.literal else _VARIABLE.sub(value, written.text)
 
 
+def named_in(text: str) -> set[str]:
+    """The variables that `text` uses, other than search paths, which belong to a system."""
+    return {match["bare"] or match["name"] for match in _VARIABLE.finditer(text)} - {*_SEARCH_PATHS}
+
+
 def overlay(env: Mapping[str, Written]) -> dict[str, str]:
     """A kernel's variables. Search paths go in front of the inherited ones."""
     values = {}

@@ -23,7 +23,7 @@ _QUIET = {"DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _ONE_MACHINE = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 _BACKENDS = (("--distributed-executor-backend",), ("--data-parallel-backend", "-dpb"))
 _OWN_ADDRESS = {"vllm": "VLLM_HOST_IP", "sglang": "SGLANG_HOST_IP"}
-_PASSED_IN = ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_ENDPOINT", "VLLM_API_KEY")
+PASSED_IN = ("HF_TOKEN", "HF_HUB_OFFLINE", "HF_ENDPOINT", "VLLM_API_KEY")
 
 
 class Launch(Struct, frozen=True):
@@ -92,7 +92,7 @@ def _server(
         )
         head, own = setup.framework.command(wish, arguments)
         usual |= own
-        if not _spans_nodes(arguments):
+        if not spans_nodes(arguments):
             address = _OWN_ADDRESS.get(config.framework)
             usual |= _ONE_MACHINE | ({address: LOOPBACK} if address else {})
     # The traces' folder is ours to choose. For the rest, what the user has set stands.
@@ -110,7 +110,7 @@ def _server(
     return [*head, *arguments.words()], env
 
 
-def _spans_nodes(arguments: Arguments) -> bool:
+def spans_nodes(arguments: Arguments) -> bool:
     return (
         (arguments.number("--nnodes") or 1) > 1
         or arguments.has("--data-parallel-address", "-dpa", "--use-ray")
@@ -123,7 +123,7 @@ def _container(
 ) -> Container:
     config, where, home = setup.config, setup.placement, hub_home(setup.config)
     unseen = [name for name, value in hiding.shown(env).items() if value != env[name]]
-    inherited = [name for name in _PASSED_IN if name in os.environ and name not in env]
+    inherited = [name for name in PASSED_IN if name in os.environ and name not in env]
     # NVIDIA's runtime shows only the GPUs that it is given, and numbers them from 0.
     narrowed = "CUDA_VISIBLE_DEVICES" if where.kind == "cuda" else ""
     listed = env.get(narrowed) or os.environ.get(narrowed, "")

@@ -33,22 +33,17 @@ class Placement(Struct, frozen=True):
 
     def variables(self, *, in_container: bool) -> dict[str, str]:
         """NVIDIA's container runtime shows only the GPUs that it is given, numbered from 0."""
-        listed = ",".join(str(gpu.index) for gpu in self.gpus)
         if self.kind == "cpu" and not in_container and devices.accelerators():
             return dict.fromkeys(devices.VISIBILITY.values(), "")
-        if listed and self.kind == "cuda" and not in_container:
-            return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": listed}
-        if listed and self.kind == "rocm":
-            renumbered = ",".join(map(str, range(len(self.gpus))))
-            others = dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), renumbered)
-            return {devices.ROCR_VISIBILITY: listed, **others}
+        if self.gpus and (self.kind == "rocm" or (self.kind == "cuda" and not in_container)):
+            return devices.narrowing(self.gpus)
         return {}
 
 
 def is_chosen(config: BenchmarkConfig) -> bool:
     """Whether kernscope picks the GPUs, and not the user."""
-    mig = os.environ.get(devices.VISIBILITY["cuda"], "").startswith("MIG-")
-    return config.select_gpus and not (config.variables.keys() & VISIBILITY or mig)
+    named = config.variables.keys() & VISIBILITY
+    return config.select_gpus and not (named or devices.is_partitioned())
 
 
 def survey(config: BenchmarkConfig, count: int) -> Placement:

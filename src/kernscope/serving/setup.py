@@ -20,6 +20,8 @@ from kernscope.serving.claims import LOOPBACK, Claims
 from kernscope.serving.frameworks import FRAMEWORKS, Framework
 from kernscope.serving.placement import Placement
 
+WOULD_STOP = "a real run would stop here"
+
 _PIPELINE = ("--pipeline-parallel-size", "-pp", "--pp-size", "--pp")
 _DATA = ("--data-parallel-size", "-dp", "--dp-size", "--dp")
 _DATA_HERE = ("--data-parallel-size-local", "-dpl")
@@ -102,7 +104,7 @@ def refusals(warnings: list[str], *, dry: bool) -> Iterator[None]:
     except (MachineError, UsageError) as error:
         if not dry:
             raise
-        warnings.append(f"a real run would stop here: {error}")
+        warnings.append(f"{WOULD_STOP}: {error}")
 
 
 def prepare(setup: Setup, claims: Claims, warnings: list[str], *, dry: bool) -> None:
@@ -213,7 +215,7 @@ def _find_image(setup: Setup) -> None:
 
 
 def _find_engine(setup: Setup) -> None:
-    setup.engine = containers.find_engine(setup.config.engine)
+    setup.engine = containers.find_engine(setup.config.engine, "--run-mode local")
 
 
 def _find_program(setup: Setup) -> None:

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -17,6 +17,7 @@ from kernscope.formats.traces.needs import Needs
 from kernscope.formats.traces.source import Source
 from kernscope.model.errors import UsageError
 from kernscope.model.timeline import Timeline
+from kernscope.model.words import counted
 from kernscope.process import pool
 
 _log = logging.getLogger(__name__)
@@ -46,9 +47,26 @@ class Reading:
         self, sources: Sequence[Source], needs: Needs, *, required: bool = True
     ) -> Iterator[Timeline]:
         """If they are `required` and none can be read, the first one's error is raised."""
+        failures = []
+        with contextlib.closing(self._outcomes(sources, needs)) as outcomes:
+            for source in sources:
+                outcome = next(outcomes)
+                if isinstance(outcome, UsageError):
+                    failures.append(outcome)
+                    self.errors.append(f"{outcome}; this file was skipped")
+                    continue
+                self._note(source, outcome.warnings)
+                yield outcome
+                del outcome
+        if required and failures and len(failures) == len(sources):
+            raise failures[0]
+
+    def _outcomes(
+        self, sources: Sequence[Source], needs: Needs
+    ) -> Generator[Timeline | UsageError, None, None]:
         plans = [_plan(source, needs) for source in sources]
         size = sum(source.path.stat().st_size for source in sources)
-        label = f"reading {len(sources)} trace{'s' * (len(sources) != 1)}"
+        label = f"reading {counted(len(sources), 'trace')}"
 
         def progress(done: int) -> None:
             _log.info(label, extra={"fraction": min(done / max(size, 1), 1)})
@@ -58,27 +76,24 @@ class Reading:
         results = pool.in_order(
             _read, tasks, progress, workers if size > _WORTH_WORKERS_BYTES else 1
         )
-        failures = []
         with contextlib.closing(results):
             for source, plan in zip(sources, plans, strict=True):
                 own = itertools.islice(results, len(plan))
                 try:
-                    timeline = _finish(source, own)
+                    yield _finish(source, own)
                 except UsageError as error:
-                    failures.append(error)
-                    self.errors.append(f"{error}; this file was skipped")
                     collections.deque(own, maxlen=0)
-                    continue
-                self._note(source, timeline.warnings)
-                yield timeline
-                del timeline
-        if required and failures and len(failures) == len(sources):
-            raise failures[0]
+                    yield error
 
     def _note(self, source: Source, warnings: Sequence[str]) -> None:
         alone = self._found.ranks == [source]
         name = "" if alone else f"{os.path.relpath(source.path, self._found.folder)}: "
         self.warnings += [name + each for each in warnings if name + each not in self.warnings]
+
+
+def read_alone(source: Source, needs: Needs) -> Timeline:
+    """In this process, on one core."""
+    return _finish(source, (_read(task, lambda _: None) for task in _plan(source, needs)))
 
 
 def _plan(source: Source, needs: Needs) -> list[_Task]:

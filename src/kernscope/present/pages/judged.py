@@ -197,7 +197,7 @@ def about(
     return facts(
         {
             **(more or {}),
-            "Device": run.device,
+            "Device": text.device(run.device, run.place),
             "Driver": run.device.driver,
             "Timing": "; ".join(dict.fromkeys(methods)),
             "Rounds": " to ".join(map(str, dict.fromkeys(rounds[:1] + rounds[-1:]))),

@@ -1,0 +1,137 @@
+"""One comparison or analysis as plain data, and what it needs if it is to run somewhere else."""
+
+import importlib.machinery
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, structs
+
+from kernscope.judge import prepare
+from kernscope.model.config import Config, CounterPlan
+from kernscope.model.errors import UsageError
+from kernscope.model.inputs import Inputs, MadeInputs, SavedInputs
+from kernscope.model.kernels import Kernel, Target, Written
+from kernscope.model.settings import Settings
+from kernscope.process import variables
+from kernscope.remote import messages
+from kernscope.remote.luggage import Luggage, belongs_to_system
+
+_HOME = re.compile(r"^~(?=/|$)|\$HOME\b|\$\{HOME\}")
+# The paths in a word such as -I../include, --data=in.bin or a:b, or in a line for a shell.
+_PATHS = re.compile(r"(?:-[IL]|-isystem)?([^\s=:,;'\"]+)")
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """`flags` go into the commands that repeat failures. Without `plans`, nothing is counted.
+
+    `numbers` are the kernels' places in an analysis, of which this may be a part.
+    """
+
+    config: Config
+    settings: Settings
+    flags: tuple[str, ...] = ()
+    kernel_config: str | None = None
+    plans: Sequence[CounterPlan] | None = None
+    numbers: tuple[int, ...] = ()
+    inputs: Inputs | None = None
+    baseline: int = 0
+    fail_above: float | None = None
+
+
+def for_this_machine(order: Order) -> Order:
+    """For another process here, which has to find the modules that the caller does."""
+    return _with_import_path(order, (Path(entry).absolute() for entry in sys.path if entry))
+
+
+def for_another_system(order: Order) -> tuple[Order, Luggage, dict[str, str | None]]:
+    """The order, the files that it needs, and the caller's values of the variables in it."""
+    named: set[str] = set()
+
+    def settled(text: str) -> str:
+        text = _HOME.sub(lambda _: str(Path.home()), text)
+        named.update(variables.named_in(text))
+        return text
+
+    config = msgspec.convert(messages.respelt(messages.plain(order.config), settled), Config)
+    env: dict[str, str | None] = {
+        name: value
+        for name in sorted(named)
+        if (value := os.environ.get(name)) is not None
+        and not (value.startswith("/") and belongs_to_system(Path(value)))
+    }
+    kernels = prepare.outline(config)
+    targets = [kernel.target for kernel in kernels] + _targets(order.inputs)
+    search = [entry for kernel in kernels for entry in kernel.import_path] + [str(Path.cwd())]
+    modules = [found for target in targets if target and (found := _module_of(target, search))]
+    files = [Path(target.file) for target in targets if target and target.file]
+    files += [Path(source) for kernel in kernels for source in kernel.sources]
+    # A file may import or include its neighbours, and a link those of what it points to.
+    others = [*files, *(path.parent for file in files for path in (file, file.resolve()))]
+    others += [module if module.is_dir() else module.parent for module in modules]
+    others += [path for kernel in kernels for path in _mentioned(kernel)]
+    others += _expanded(_settings_paths(config))
+    if isinstance(order.inputs, SavedInputs):
+        others.append(Path(order.inputs.file))
+    order = _with_import_path(structs.replace(order, config=config), (m.parent for m in modules))
+    return order, Luggage.of((Path(kernel.cwd) for kernel in kernels), others), env
+
+
+def _with_import_path(order: Order, folders: Iterable[Path]) -> Order:
+    more = (Written(str(folder), str(folder), literal=True) for folder in dict.fromkeys(folders))
+    config = structs.replace(order.config, pythonpath=(*order.config.pythonpath, *more))
+    return structs.replace(order, config=config)
+
+
+def _targets(inputs: Inputs | None) -> list[Target | None]:
+    return [inputs.get_inputs] if isinstance(inputs, MadeInputs) else []
+
+
+def _module_of(target: Target, search: list[str]) -> Path | None:
+    """Its top package or its file. One that is installed is for the other system to have."""
+    name = (target.module or "").partition(".")[0]
+    if not name.isidentifier():
+        return None
+    spec = importlib.machinery.PathFinder.find_spec(name, search) or importlib.util.find_spec(name)
+    found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    if not (found and found.startswith("/")) or belongs_to_system(Path(found)):
+        return None
+    return Path(found)
+
+
+def _mentioned(kernel: Kernel) -> Iterator[Path]:
+    commands = (*kernel.compile, *kernel.testcase, *kernel.prof)
+    words = [word for command in commands for word in command.argv]
+    words += map(str, _expanded(kernel.spec.env.values(), kernel.spec.env))
+    for text in (text for word in words for text in (word, *_PATHS.findall(word))):
+        path = Path(os.path.normpath(Path(kernel.cwd, text)))
+        # Above two folders deep lie /tmp and homes, which a command only names as places.
+        if (
+            "/" in text
+            and len(path.parts) > 2
+            and path != Path.home()
+            and not belongs_to_system(path)
+        ):
+            yield path
+
+
+def _settings_paths(config: Config) -> list[Written]:
+    accordo = config.accordo if config.use_accordo else None
+    named = (
+        [accordo.reference_binary, accordo.optimized_binary, accordo.working_directory]
+        if accordo
+        else []
+    )
+    return [*config.pythonpath, *filter(None, named)]
+
+
+def _expanded(paths: Iterable[Written], unset: Iterable[str] = ()) -> Iterator[Path]:
+    for written in paths:
+        try:
+            yield Path(variables.expand(written, dict.fromkeys(unset, "")))
+        except UsageError:
+            continue
