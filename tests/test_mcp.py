@@ -1,5 +1,6 @@
 """`kernscope mcp`, as an agent's client meets it."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -31,7 +32,7 @@ from support import (
 import kernscope
 from kernscope.cli.main import main
 from kernscope.formats import documents
-from kernscope.mcp import answers, catalog, compact, http, schemas
+from kernscope.mcp import answers, catalog, compact, http, jobs, schemas
 from kernscope.model.errors import UsageError
 
 EAGER, REPLAY = (str(FIXTURES / f"h100_graph_{name}.json.gz") for name in ("eager", "replay"))
@@ -498,6 +499,21 @@ def test_no_job_outlives_the_server(ending, status):
         assert server.wait(mcp_client.SECONDS) == status
         assert all_end(pids) if ending == "SIGKILL" else all(map(is_gone, pids))
         assert all(json.loads(line)["jsonrpc"] for line in server.stdout)
+
+
+def test_a_job_that_ignores_the_interruption_is_killed(monkeypatch):
+    monkeypatch.setattr(jobs, "_GRACE_SECONDS", 0.3)
+    script = "trap '' INT\n" + Path(endless()["testcase_command"][1]).read_text()
+    arguments = {"program": ["sh", write("deaf.sh", script)], "op": ["kernel"]}
+
+    async def cancelled():
+        queue = jobs.Jobs(verbose=False)
+        queue.start("extract", arguments, measures=True)
+        pids = await asyncio.to_thread(running)
+        await queue.close()
+        return pids
+
+    assert all_end(asyncio.run(cancelled()))
 
 
 def test_a_job_that_is_killed_is_an_error_and_the_server_goes_on(agent):

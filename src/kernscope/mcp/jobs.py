@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from typing import IO, Any
@@ -26,18 +27,19 @@ class Job:
     """Its `outcome` comes only when its process is gone, and it keeps its turn until then."""
 
     def __init__(self, request: Request, turn: asyncio.Semaphore, waiting: str, verbose: bool):
-        self.doing = waiting if turn.locked() else "starting"
+        self.doing = "starting"
         self._request, self._verbose = request, verbose
         self._deadline: float | None = None
         self._lifeline: IO[bytes] | None = None
-        self.outcome = asyncio.ensure_future(self._in_turn(turn))
+        self.outcome = asyncio.ensure_future(self._in_turn(turn, waiting))
 
     def cancel(self) -> None:
         self._deadline = self._deadline or time.monotonic() + _GRACE_SECONDS
         if self._lifeline:
             self._lifeline.close()
 
-    async def _in_turn(self, turn: asyncio.Semaphore) -> Done | Failed:
+    async def _in_turn(self, turn: asyncio.Semaphore, waiting: str) -> Done | Failed:
+        self.doing = waiting
         async with turn:
             if self._deadline:
                 return _CANCELLED
@@ -49,9 +51,8 @@ class Job:
                 return Failed.of(error)
 
     async def _run(self, stack: contextlib.ExitStack) -> Done | Failed:
-        request, replies, output = (
-            stack.enter_context(children.output_file(None)) for _ in range(3)
-        )
+        request, replies = (stack.enter_context(children.output_file(None)) for _ in range(2))
+        output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - it can be large
         request.write(documents.compact(self._request))
         request.seek(0)
         theirs, ours = os.pipe()
