@@ -11,7 +11,7 @@ end DROPPED_RECORDS BUFFERS_NOT_RETURNED
 
 from pathlib import Path
 
-from kernscope.formats.demangling import demangle as demangle
+from kernscope.formats.demangling import demangle
 from kernscope.model.activity import Span, SpanKind, core_type
 from kernscope.model.errors import TimingError
 

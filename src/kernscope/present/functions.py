@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from kernscope.model.functions import InstrumentResult, ProgramFunction
-from kernscope.present.profile_page import Page
+from kernscope.present.lines import Page
 
 
 def show_functions(console: Console, listing: InstrumentResult, which: str) -> None:

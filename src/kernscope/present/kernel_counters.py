@@ -6,8 +6,9 @@ from rich.console import Console
 
 from kernscope.model.profile import KernelProfile, Metric, ProfileResult
 from kernscope.model.results import NOT_ASKED_FOR, KernelResult
+from kernscope.present.lines import Page
 from kernscope.present.profile_metrics import add_findings
-from kernscope.present.profile_page import Page, figure, scale_of
+from kernscope.present.profile_page import figure, scale_of
 from kernscope.present.sections import cut, told_apart
 from kernscope.present.text import percent, short_name
 

@@ -11,7 +11,8 @@ from kernscope.formats.tracing.settings_file import INCLUDE
 from kernscope.formats.tracing.settings_table import PREFIX
 from kernscope.formats.tracing.settings_values import spelt
 from kernscope.model.listing import CounterInfo, Formula, Listing, MetricInfo, SettingInfo
-from kernscope.present.profile_page import Page, by_heading, listed
+from kernscope.present.lines import Page
+from kernscope.present.profile_page import by_heading, listed
 
 _MOST_USERS = 3
 _FUNCTIONS = {

@@ -10,7 +10,8 @@ from kernscope.analysis.counters.catalog import spec_name
 from kernscope.model.profile import Diagnosis, Gpu, KernelProfile, ProfileResult, RooflinePoint
 from kernscope.model.words import counted
 from kernscope.present import profile_metrics
-from kernscope.present.profile_page import Page, crowding_panels, figure
+from kernscope.present.lines import Page
+from kernscope.present.profile_page import crowding_panels, figure
 from kernscope.present.sections import told_apart
 from kernscope.present.text import duration, percent, short_name
 

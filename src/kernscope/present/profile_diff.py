@@ -6,14 +6,8 @@ from rich.console import Console
 
 from kernscope.model.diff import Change, DiffResult, MetricChange
 from kernscope.model.profile import Metric
-from kernscope.present.profile_page import (
-    Page,
-    by_heading,
-    crowding_panels,
-    figure,
-    label_of,
-    scale_of,
-)
+from kernscope.present.lines import Page
+from kernscope.present.profile_page import by_heading, crowding_panels, figure, label_of, scale_of
 
 _MOST_KERNELS = 5
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.model.profile import Finding, Metric, MetricValue, ProfileResult
-from kernscope.present.profile_page import Page, by_heading, figure, label_of, listed, scale_of
+from kernscope.present.lines import Page
+from kernscope.present.profile_page import by_heading, figure, label_of, listed, scale_of
 from kernscope.present.text import percent
 
 _UNRECORDED = "not recorded"

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kernscope.formats import csv_table
+from kernscope.formats.csv_numbers import STAMPS_KEPT, loses_durations
 from kernscope.formats.csv_table import Columns, Table
 from kernscope.formats.csv_totals import RunningSums
 from kernscope.formats.rocprofv3 import TIMES, check_times, kernel_name
@@ -36,8 +37,6 @@ _NO_KERNEL = re.compile(
 )
 _SIZES = tuple(f"{size}_Size_{axis}" for size in ("Grid", "Workgroup") for axis in "XYZ")
 _IDS = ("Agent_Id", "Stream_Id", "Correlation_Id")
-_STAMPS_KEPT = 2000
-_TOLERATED_ROUNDING = 0.01
 
 
 def recognise(head: bytes) -> str | None:
@@ -77,7 +76,7 @@ class _Reader:
         times = self._stamps.whole(start_cell), self._stamps.whole(end_cell)
         self._sums.add(times[0], times[1] - times[0])
         check_times(*times)
-        if len(self._seen) < _STAMPS_KEPT:
+        if len(self._seen) < STAMPS_KEPT:
             self._seen.extend(times)
         return times
 
@@ -101,7 +100,7 @@ class _Reader:
             return []
         cause = f"timestamps were rounded to {step:,} ns, as a spreadsheet does"
         mean = 2 * (sum(self._seen[1::2]) - sum(self._seen[::2])) / len(self._seen)
-        if step > max(10, _TOLERATED_ROUNDING * mean):
+        if loses_durations(step, mean):
             raise UsageError(
                 f"{self.table.path}: the {cause}, so the durations are lost; "
                 "use the profiler's own file"

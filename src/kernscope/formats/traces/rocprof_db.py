@@ -1,15 +1,14 @@
 """rocprofv3's SQLite database, rocpd. It is read through its views, and never written."""
 
 import contextlib
-import shutil
 import sqlite3
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from kernscope.formats import rocpd
 from kernscope.formats.traces import blocks, rocprof_events
 from kernscope.formats.traces.builder import Numbering
 from kernscope.formats.traces.rocprof_events import Agent, Records, workgroups
@@ -42,7 +41,7 @@ class _Marker(msgspec.Struct):
 def is_other_database(path: Path) -> bool:
     """Whether the file is a sound database of something else. A damaged one is reported later."""
     try:
-        with _opened(path) as database:
+        with rocpd.opened(path) as database:
             names = [str(name) for (name,) in database.execute("SELECT name FROM sqlite_master")]
             return bool(names) and not any(n.startswith(("rocpd_", "kernels")) for n in names)
     except (sqlite3.Error, OSError, UsageError):
@@ -51,7 +50,7 @@ def is_other_database(path: Path) -> bool:
 
 def first_start(path: Path) -> Any:
     try:
-        with _opened(path) as database:
+        with rocpd.opened(path) as database:
             return database.execute("SELECT min(start) FROM kernels").fetchone()[0]
     except (sqlite3.Error, OSError, UsageError):
         return None
@@ -59,7 +58,7 @@ def first_start(path: Path) -> Any:
 
 def read(path: Path, records: Records, progress: blocks.Progress | None) -> list[str]:
     try:
-        with _opened(path) as database:
+        with rocpd.opened(path) as database:
             if not database.execute("PRAGMA table_info(kernels)").fetchone():
                 raise UsageError(
                     f"{path} has no view of kernels; name a whole database that rocprofv3 wrote"
@@ -151,27 +150,3 @@ class _Reader:
         agent.name, agent.product_name = name or "", product or ""
         if kind == "GPU":
             self._records.chips[device] = agent.chip()
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    """A file is copied if it must be inflated, have its log applied, or lose a broken page."""
-    size_field = int.from_bytes(blocks.head(path)[16:18], "big")
-    page = size_field if size_field > 1 else 1 << 16
-    log = path.with_name(f"{path.name}-wal")
-    logged = log.exists() and log.stat().st_size > 0
-    with contextlib.ExitStack() as stack:
-        address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
-        if logged or path.stat().st_size % page or not blocks.is_plain(path):
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "rocpd.db"
-            with copy.open("wb") as file:
-                file.writelines(blocks.read(path, []))
-                file.truncate(file.tell() // page * page)  # SQLite would fill it up with zeros
-            if logged:
-                shutil.copyfile(log, f"{copy}-wal")
-            address = copy.as_uri()
-        database = stack.enter_context(contextlib.closing(sqlite3.connect(address, uri=True)))
-        database.text_factory = lambda text: text.decode(errors="replace")
-        # This lets a file that was cut short give the rows before the cut.
-        database.execute("PRAGMA writable_schema = ON")
-        yield database
