@@ -1,6 +1,7 @@
 """`kernscope trace` round small programs: what passes through, and what survives."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from traced import ENV, calls, kernscope, program, reported, timeline
 import kernscope as api
 from kernscope.api import trace_files
 from kernscope.collect.tracing import meeting
+from kernscope.process import secrecy
 from kernscope.process.launchers import Place, place
 
 STEPS = r"""
@@ -101,6 +103,30 @@ def test_input_output_descriptors_and_status_pass_through():
     done = subprocess.run(shell, input="in\n", capture_output=True, text=True)
     assert (done.returncode, done.stdout, Path("third").read_text()) == (7, "in\n", "more\n")
     assert done.stderr == "--sample a  b\nwarning: the program exited with status 7\n"
+
+
+def test_secrets_reach_the_program_and_no_file():
+    words = ["sh", "-c", 'echo "$@" >seen', "sh", "swordfish-1", "--api-key", "swordfish-2", "3"]
+    done, report = reported("trace", "-o", "out/%arg6%", "--", *words, HUB_TOKEN="swordfish-1")
+    assert Path("seen").read_text() == "swordfish-1 --api-key swordfish-2 3\n"
+    assert report["command"][4:] == ["(hidden)", "--api-key", "(hidden)", "3"]
+    saved = [bytes(path) + path.read_bytes() for path in Path("out").rglob("*") if path.is_file()]
+    assert saved and b"swordfish" not in b"".join(saved) and "swordfish" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("app --api-key 'two words' --size 3", "app --api-key (hidden) --size 3"),
+        ("app '--password=two words' 3", "app (hidden) 3"),
+        ("app --token --eos-token 2", "app --token --eos-token 2"),
+        ("sh -c 'app --token abc; ls'", "sh -c 'app (hidden) ls'"),
+        ("env HF_TOKEN=swordfish N=123456789 app", "env 'HF_TOKEN=(hidden)' N=123456789 app"),
+        ('app "it\'s-a-secret"', "app (hidden)"),
+    ],
+)
+def test_a_command_is_shown_without_secrets(line, shown):
+    assert secrecy.shown_line(shlex.split(line), {"DB_PASSWORD": "it's-a-secret"}) == shown
 
 
 def test_what_was_recorded_before_a_crash_opens(steps):

@@ -1,7 +1,6 @@
 """`kernscope.extract`, for a running program."""
 
 import os
-import shlex
 import tempfile
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def from_program(program: CommandLike, order: Order) -> ExtractResult:
         prefix=".kernscope-", dir=existing, ignore_cleanup_errors=True
     ) as scratch:
         capture = running.run(argv, order.names, order.most, Path(scratch))
-        writer = Writer(order, secrecy.Secrets(os.environ).hide(shlex.join(argv)), None)
+        writer = Writer(order, secrecy.shown_line(argv), None)
         groups = [order.group_of(saved.call.name) or "" for saved in capture.saved]
         jobs: dict[int, rebuilding.Job] = {
             index: (groups[index], saved.call)

@@ -19,7 +19,7 @@ from kernscope.formats.tracing.run_folder import Manifest
 from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.program import ProgramReport
 from kernscope.model.trace_settings import TraceSettings
-from kernscope.process import launchers, programs
+from kernscope.process import launchers, programs, secrecy
 
 _log = logging.getLogger(__name__)
 
@@ -92,7 +92,8 @@ def traced(
 ) -> ProgramReport:
     place, start_ns = launchers.place(), time.time_ns()
     rank, size = place or (None, 1)
-    parent = placeholders.expand(settings.output_path, argv, rank, size, settings, start_ns)
+    shown = secrecy.shown_words(argv)
+    parent = placeholders.expand(settings.output_path, shown, rank, size, settings, start_ns)
     if place and (own := placeholders.differing(settings.output_path)):
         _log.warning("%s in the output path may give each rank a folder of its own", own[0])
     stamp = time.strftime(settings.time_format) if settings.time_output else None

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 
 HIDDEN = "(hidden)"
 _NAME = re.compile(
@@ -13,12 +14,13 @@ _SETTING = re.compile(
 )
 # Shorter values, such as 1 or true, are settings, and would match half of any log.
 _SHORTEST = 8
-# A flag such as --api-key or --token with its value, and not such as --eos-token.
-_FLAG = (
+# A flag such as --api-key or --token, and not such as --eos-token.
+_FLAG_NAME = (
     r"(?<![\w-])(?:-hft|--(?:token|(?:\w+-)*(?:(?:api|auth|access|bearer|hf|hub|secret)[-_]?"
-    r"(?:key|token)s?|password|secret)))(?:=| +(?!-))\S+"
+    r"(?:key|token)s?|password|secret)))"
 )
-# That, a Hugging Face token, which may come from a file, and a password in a URL.
+_FLAG = rf"{_FLAG_NAME}(?:=| +(?!-))\S+"
+# That with its value, a Hugging Face token, which may come from a file, and a password in a URL.
 _SHAPES = (_FLAG, r"\bhf_[A-Za-z0-9]{30,}", r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)")
 
 
@@ -54,3 +56,20 @@ class Secrets:
 
     def shown(self, env: Mapping[str, str]) -> dict[str, str]:
         return {name: HIDDEN if is_secret(name) else self.hide(v) for name, v in env.items()}
+
+
+def shown_words(argv: Sequence[str], *environments: Mapping[str, str]) -> tuple[str, ...]:
+    """A command as it may be saved. It may set variables itself, as in `env HF_TOKEN=x app`."""
+    own = (match for word in argv if (match := re.match(r"([A-Z\d_]+)=(.*)", word)))
+    secrets = Secrets(os.environ, *environments, *({match[1]: match[2]} for match in own))
+
+    def shown(before: str, word: str) -> str:
+        is_value = re.fullmatch(_FLAG_NAME, before) and not word.startswith("-")
+        return HIDDEN if is_value or re.match(f"{_FLAG_NAME}=", word) else secrets.hide(word)
+
+    return tuple(map(shown, ("", *argv), argv))
+
+
+def shown_line(argv: Sequence[str], *environments: Mapping[str, str]) -> str:
+    words = shown_words(argv, *environments)
+    return " ".join(word if word == HIDDEN else shlex.quote(word) for word in words)

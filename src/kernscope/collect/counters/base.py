@@ -1,7 +1,5 @@
 """What a vendor's counter back end offers, and the program that it runs."""
 
-import os
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -43,7 +41,7 @@ class Program(Struct, kw_only=True):
 
     def __str__(self) -> str:
         """For messages and for the saved workload, so without secrets."""
-        return secrecy.Secrets(os.environ, self.env).hide(shlex.join(self.argv))
+        return secrecy.shown_line(self.argv, self.env)
 
     def run(self, wrapper: Sequence[str] = (), env: Mapping[str, str] | None = None) -> str:
         """Run it after the words of `wrapper`, and return the end of its output."""

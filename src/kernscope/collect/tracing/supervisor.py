@@ -21,7 +21,7 @@ from kernscope.formats.tracing.run_folder import Manifest
 from kernscope.hardware import tools
 from kernscope.model.errors import KernscopeError, MachineError
 from kernscope.model.trace_settings import TraceSettings
-from kernscope.process import children, launchers, programs
+from kernscope.process import children, launchers, programs, secrecy
 
 _CUDA_HOOK, _NVTX_HOOK = "CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"
 
@@ -65,7 +65,7 @@ def record(
     rank, size = place or (None, None)
     folder = run_folder.of_rank(records, rank)
     folder.mkdir(exist_ok=True)
-    said = list(warnings)
+    said, shown = list(warnings), secrecy.shown_words(command)
     variables = functions.variables(plan, folder) if plan else {}
     libraries = _built(settings, said)
     wrapped = vendors.wrap(command, folder / run_folder.VENDOR, settings)
@@ -76,14 +76,14 @@ def record(
     with watching.watch(records, settings, wider) as watched:
         start_ns = time.time_ns()
         prefix = placeholders.expand(
-            settings.output_prefix, command, rank, size or 1, settings, start_ns
+            settings.output_prefix, shown, rank, size or 1, settings, start_ns
         )
         ours = _variables(libraries, folder, settings, start_ns, said)
         env = children.environment(ours | variables)
         start, used = now(), resource.getrusage(resource.RUSAGE_CHILDREN)
         with programs.in_foreground(wrapped.command, env) as program:
             manifest = Manifest(
-                command=tuple(command),
+                command=shown,
                 settings=settings,
                 host=socket.gethostname(),
                 rank=rank,
