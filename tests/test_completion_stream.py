@@ -1,13 +1,17 @@
 """Reading a completion's events, in each server's dialect and however the network cuts them."""
 
+import asyncio
 import json
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kernscope.formats.completion_stream import Stream, message_of
+from kernscope.serving import dialect
+from kernscope.serving.link import Reply
 
 USAGE = {"prompt_tokens": 9, "completion_tokens": 3}
 
@@ -137,3 +141,14 @@ def test_no_bytes_make_the_reader_raise_or_find_a_token(pieces):
 def test_an_error_is_quoted_in_one_short_line():
     assert message_of(b'{"detail": "prompt must be\\na string"}') == "prompt must be a string"
     assert message_of(b"x" * 290 + b" a-secret-at-the-cut") == "x" * 290 + "…"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"<html>", b'{"data": [{"id": "\xff"}], "version": "\xff"}', b'{"a": ' + b"[" * 100_000],
+    ids=["no JSON", "no UTF-8", "too deep"],
+)
+def test_a_server_that_garbles_its_name_and_version_has_neither(body):
+    connection = mock.Mock(ask=mock.AsyncMock(return_value=Reply(status=200, body=body)))
+    assert asyncio.run(dialect.served_name(connection, "wanted", [])) == "wanted"
+    assert asyncio.run(dialect.server_version(connection, "vllm")) is None

@@ -1,5 +1,6 @@
 """Finding out, with a few small requests, what a server accepts and what it adds to a prompt."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from kernscope.serving.workload import Dialect
 _PROBE_LENGTHS = (16, 2)
 _ASK_SECONDS = 30
 _NO_ROUTE, _NO_KEY = (404, 405), (401, 403)
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _HITS = re.compile(rb"^vllm:(?:gpu_)?prefix_cache_hits_total(?:\{.*\})? ([\d.e+]+)", re.MULTILINE)
 
 
@@ -37,10 +39,9 @@ class _Version(Struct):
 async def served_name(connection: Connection, wanted: str, warnings: list[str] | None) -> str:
     """A server may serve its one model under another name. `warnings` hears of that."""
     reply = await connection.ask("/v1/models", seconds=_ASK_SECONDS)
-    try:
+    names = []
+    with contextlib.suppress(*_UNREADABLE):
         names = [model.id for model in msgspec.json.decode(reply.body, type=_Models).data]
-    except msgspec.DecodeError:
-        names = []
     if len(names) == 1 and wanted not in names:
         if wanted and warnings is not None:
             warnings.append(f"the server has {names[0]}, and not {wanted}; that was measured")
@@ -56,7 +57,7 @@ async def server_version(connection: Connection, framework: str) -> str | None:
     reply = await connection.ask(route, seconds=_ASK_SECONDS)
     try:
         return msgspec.json.decode(reply.body, type=_Version).version
-    except msgspec.DecodeError:
+    except _UNREADABLE:
         return None
 
 

@@ -76,7 +76,7 @@ class Chip:
         version = path.stat().st_mtime_ns if path and path.exists() else None
         folder = build_cache.cache_folder("passes", f"{path} {version}".encode())
         self._kept = folder / (name + "-sampled" * sampled)
-        with contextlib.suppress(OSError, msgspec.DecodeError):
+        with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
             self._passes = msgspec.json.decode(self._kept.read_bytes(), type=dict[str, int | None])
 
     def keep_answers(self) -> None:
