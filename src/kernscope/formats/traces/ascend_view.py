@@ -13,11 +13,11 @@ from kernscope.formats.traces import json_events
 from kernscope.formats.traces.ascend_tasks import Task, message_of, sizes
 from kernscope.formats.traces.blocks import Progress
 from kernscope.formats.traces.builder import NO_ARGUMENTS, Builder
+from kernscope.formats.traces.needs import SHORTEST_ASCEND_FRAME_US
 from kernscope.model.timeline import Arguments, Kind, Lane, Message
 
 _HARDWARE = "Ascend Hardware"
 _COMMUNICATION = ("HCCL", "Communication")
-_SHORTEST_FRAME_NS = 20_000
 _KERNEL_TYPE = re.compile(r"(KERNEL_)?(AI_?(CORE|CPU|VEC|VECTOR_CORE)|MIX_AI[CV])|DSA(_SQE)?")
 # Some releases give nearly every task the type "Other", so the names of the rest decide.
 _CONTROL_NAME = re.compile(
@@ -139,7 +139,7 @@ class View:
         if event.cat == "cpu_op":
             self._operator(name, lane, start, end, args)
         elif event.cat == "python_function":
-            if end - start >= _SHORTEST_FRAME_NS:
+            if end - start >= SHORTEST_ASCEND_FRAME_US * 1000:
                 self.builder.add(Kind.FRAME, name, lane, start, end)
         elif args and args.task_type is not None:
             core = str(args.task_type)

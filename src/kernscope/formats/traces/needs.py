@@ -7,7 +7,7 @@ from msgspec import Struct
 from kernscope.model.timeline import Kind
 
 # Shorter Python frames are most of a trace, and explain no gap that matters.
-SHORTEST_FRAME_US = 100
+SHORTEST_FRAME_US, SHORTEST_ASCEND_FRAME_US = 100, 20
 
 
 class CategoryFilter(Struct, frozen=True):

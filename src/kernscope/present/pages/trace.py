@@ -7,7 +7,7 @@ from pathlib import Path
 from kernscope.analysis.pictures import Pictures
 from kernscope.analysis.traces.flames import Flame
 from kernscope.analysis.traces.idle import summed
-from kernscope.formats.traces.needs import SHORTEST_FRAME_US
+from kernscope.formats.traces.needs import SHORTEST_ASCEND_FRAME_US, SHORTEST_FRAME_US
 from kernscope.model.gap_analysis import GapAnalysis
 from kernscope.model.program import ProgramReport
 from kernscope.model.trace_report import Breakdown, TraceReport, TraceStage, rank_count
@@ -261,7 +261,8 @@ def _flame(flame: Flame, remark: str) -> list[Block]:
 
 
 def _python_flames(pictures: Pictures) -> list[Block]:
-    short = f" Python calls of under {SHORTEST_FRAME_US} µs count for their callers."
+    limit = f"{SHORTEST_FRAME_US} µs ({SHORTEST_ASCEND_FRAME_US} µs on Ascend)"
+    short = f" Python calls of under {limit} count for their callers."
     launched = "Width is the device time of the work that each stack launched."
     host = "Width is wall time on the host, summed over threads, with the profiler's own cost."
     return tabs(
