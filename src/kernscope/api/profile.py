@@ -16,7 +16,7 @@ from kernscope.collect.counters.base import Program
 from kernscope.formats.counters import stored
 from kernscope.hardware import devices
 from kernscope.model.errors import UsageError, suggest
-from kernscope.model.profile import Gpu, Metric, ProfileResult
+from kernscope.model.profile import Gpu, Metric, ProfileResult, gpu_of
 from kernscope.present import roofline
 from kernscope.process import children, files, programs
 
@@ -88,7 +88,7 @@ def profile(
     saved = name is not None or folder is not None
     wishes = _Wishes(named, preset, time_only, warn=bool(profile), saved=saved)
     if chosen.kind != "cpu" and (chosen.architecture or not named):
-        wishes.of(Gpu(kind=chosen.kind, name=chosen.name, architecture=chosen.architecture or ""))
+        wishes.of(gpu_of(chosen))
     program = Program(
         argv=argv,
         cwd=os.fspath(cwd) if cwd else None,

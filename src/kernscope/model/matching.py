@@ -1,13 +1,18 @@
-"""Which launch of one run of a program is which of another."""
+"""Which launch of one run of a program is which of another, and how alike the two must be."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from kernscope.model.timeline import NONE, Ints
+from kernscope.model.timeline import NONE, Floats, Ints
 from kernscope.model.workload import Workload
+
+# A kernel that waits in a loop runs a few more or fewer instructions each time.
+SAME_WORK = 0.02
+# Counters make a launch a few µs longer, and serialise those that overlapped.
+TIME_FACTOR, TIME_SLACK_NS = 1.5, 20_000
 
 _SHAPE = ("blocks", "threads", "grid_x", "grid_y")
 
@@ -27,6 +32,16 @@ def matched(base: Workload, other: Workload) -> Ints:
     return rows
 
 
+def beyond(ours: ArrayLike, theirs: ArrayLike, factor: float) -> Floats:
+    """By how much the longer of two times exceeds `factor` times the shorter."""
+    return np.asarray(np.maximum(ours, theirs) - factor * np.minimum(ours, theirs))
+
+
+def at_rows(values: Floats, rows: Ints) -> Floats:
+    """The other run's values at the rows that `matched` gave, and NaN where it gave none."""
+    return np.append(values, np.nan)[rows]
+
+
 def combined(columns: Sequence[NDArray[Any]]) -> Ints:
     """A number from 0 for each row, which is the same where all the columns are."""
     key = np.zeros(len(columns[0]), np.int64)
@@ -41,7 +56,7 @@ def sized_kernels(workload: Workload) -> Ints:
     return combined([workload.kernel, workload.column("blocks"), workload.column("threads")])
 
 
-def distinct(values: Ints) -> int:
+def count_distinct(values: Ints) -> int:
     """How many different values there are. `np.unique` takes many times as long."""
     return min(len(values), 1 + int(np.count_nonzero(np.diff(np.sort(values)))))
 

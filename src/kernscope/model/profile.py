@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kernscope.model.device import DeviceKind
+from kernscope.model.device import Device, DeviceKind
 
 MemoryLevel = Literal["hbm", "l2", "l1", "lds"]
 RoofBasis = Literal["measured", "roofline.csv", "data sheet", "--peaks"]
@@ -30,6 +30,11 @@ class Gpu(Struct, frozen=True, kw_only=True):
     name: str
     architecture: str
     facts: dict[str, float] = {}
+
+
+def gpu_of(device: Device, **facts: float) -> Gpu:
+    architecture = device.architecture or ""
+    return Gpu(kind=device.kind, name=device.name, architecture=architecture, facts=facts)
 
 
 class Roof(Struct, frozen=True):

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from kernscope.model.call_tree import CallRow
-from kernscope.model.timeline import Ints, Timeline
+from kernscope.model.timeline import Floats, Ints, Timeline
 
 # The categories of a recorded timeline's events of `Kind.FRAME`.
 FUNCTION, MPI, SAMPLE = "function", "mpi", "sample"
@@ -20,7 +18,7 @@ class Series(Struct, frozen=True, kw_only=True):
     name: str
     unit: str
     times: Ints
-    values: NDArray[np.float64]
+    values: Floats
 
 
 class Process(Struct, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from kernscope.model.activity import KernelTime
 
 Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 # In a column of ids or indices: there is none.

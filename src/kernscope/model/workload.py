@@ -8,9 +8,7 @@ from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from kernscope.model.profile import Gpu, Roofs
-from kernscope.model.timeline import Ints, Mask
-
-Floats = NDArray[np.float64]
+from kernscope.model.timeline import Floats, Ints, Mask
 
 # Columns that are no counters, with what they mean. A reader gives those that its source has.
 LAUNCH_COLUMNS = {

@@ -9,8 +9,8 @@ from kernscope.analysis.counters.catalog import METRICS, PROFILES
 from kernscope.analysis.counters.sheet import Sheet
 from kernscope.model.errors import UsageError, suggest
 from kernscope.model.profile import Metric
-from kernscope.model.timeline import Ints, Mask
-from kernscope.model.workload import Floats, Workload
+from kernscope.model.timeline import Floats, Ints, Mask
+from kernscope.model.workload import Workload
 
 # NVIDIA's counters have a double underscore, and AMD's are in capitals.
 _COUNTER = re.compile(r"[a-z0-9]+__[\w.]+|[A-Z][A-Z0-9]*_\w+")

@@ -7,7 +7,7 @@ from kernscope.analysis.counters import choice
 from kernscope.analysis.counters.catalog import SPECS
 from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.analysis.counters.values import Values
-from kernscope.model.matching import distinct
+from kernscope.model.matching import count_distinct
 from kernscope.model.profile import Metric
 from kernscope.model.timeline import Mask
 from kernscope.model.workload import Workload
@@ -71,7 +71,7 @@ def figures_of(whole: Workload, keep: Mask) -> list[Figures]:
                 index=index,
                 name=workload.names[kernel],
                 share=float(times[kernel]) / total if total else None,
-                launches=distinct(workload.dispatch[timed]),
+                launches=count_distinct(workload.dispatch[timed]),
                 mean_us=float(duration[timed].mean()) / 1000 if timed.any() else None,
                 idle_us=float(np.median(gaps)) / 1000 if len(gaps) else None,
                 metrics=_known(metrics, at),

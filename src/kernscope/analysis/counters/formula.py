@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from kernscope.model.timeline import Ints
-from kernscope.model.workload import Floats, Workload
+from kernscope.model.timeline import Floats, Ints
+from kernscope.model.workload import Workload
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,

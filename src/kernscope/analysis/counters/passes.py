@@ -7,10 +7,9 @@ from msgspec import structs
 
 from kernscope.analysis.counters import choice
 from kernscope.analysis.kernel_names import short_name
-from kernscope.model.matching import matched
-from kernscope.model.reruns import SAME_WORK, TIME_FACTOR, TIME_SLACK_NS, at_rows, beyond
-from kernscope.model.timeline import NONE, Mask
-from kernscope.model.workload import Floats, Workload
+from kernscope.model.matching import SAME_WORK, TIME_FACTOR, TIME_SLACK_NS, at_rows, beyond, matched
+from kernscope.model.timeline import NONE, Floats, Mask
+from kernscope.model.workload import Workload
 
 # Times that are joined are still named from this gap on, in a kernel with this share of the time.
 _DOUBTED_FACTOR, _DOUBTED_SLACK_NS, _DOUBTED_SHARE = 1.15, 5_000, 0.01

@@ -6,10 +6,9 @@ import numpy as np
 
 from kernscope.analysis.counters import choice
 from kernscope.analysis.kernel_names import short_name
-from kernscope.model.matching import combined, sized_kernels
-from kernscope.model.reruns import beyond
-from kernscope.model.timeline import Ints, Mask
-from kernscope.model.workload import Floats, Workload
+from kernscope.model.matching import beyond, combined, sized_kernels
+from kernscope.model.timeline import Floats, Ints, Mask
+from kernscope.model.workload import Workload
 
 # Counted launches are typical if their mean time is this near that of all launches.
 _TYPICAL_FACTOR, _TYPICAL_SLACK_NS = 1.25, 5000

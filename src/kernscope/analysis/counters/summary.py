@@ -8,11 +8,11 @@ from msgspec import structs
 
 from kernscope.analysis.counters import choice, sampling
 from kernscope.analysis.counters.values import Values
-from kernscope.model.matching import distinct
+from kernscope.model.matching import count_distinct
 from kernscope.model.profile import Durations, KernelProfile, Metric, ProfileResult
-from kernscope.model.timeline import Ints, Mask
+from kernscope.model.timeline import Floats, Ints, Mask
 from kernscope.model.words import first_few
-from kernscope.model.workload import Floats, Workload
+from kernscope.model.workload import Workload
 
 MOST_DISPATCHES = 5000
 
@@ -28,7 +28,7 @@ def summarize(
     """The rows in `keep`, by kernel or by dispatch; `top` keeps those of the longest mean time."""
     workload = whole if keep is None else whole.take(keep)
     warnings = list(whole.warnings)
-    dispatches = distinct(workload.dispatch[~workload.samples()])
+    dispatches = count_distinct(workload.dispatch[~workload.samples()])
     if not aggregate and min(top or dispatches, dispatches) > MOST_DISPATCHES:
         aggregate = True
         warnings.append(
@@ -43,7 +43,7 @@ def summarize(
         gpu=whole.gpu,
         source=whole.source,
         command=whole.command,
-        total_kernels=distinct(workload.kernel),
+        total_kernels=count_distinct(workload.kernel),
         total_dispatches=dispatches,
         kernels=_profiles(whole, workload, metrics, aggregate, top),
         metrics={metric.name: metric for metric in metrics},
@@ -78,7 +78,7 @@ def _profiles(
     values = Values(workload, group)
     columns = {metric.name: values.of(metric) for metric in metrics}
     order = np.argsort(group, kind="stable")
-    several = distinct(whole.process) > 1
+    several = count_distinct(whole.process) > 1
     # A group's samples stand in for its launches only if it has no others.
     launched = ~workload.samples()
     order = order[(launched | (np.bincount(group, launched) == 0)[group])[order]]
@@ -89,7 +89,7 @@ def _profiles(
     profiles = []
     for at, (start, end) in enumerate(itertools.pairwise([*starts.tolist(), len(order)])):
         first, times = order[start], _durations(duration[start:end])
-        calls = distinct(dispatch[start:end]) if end - start > 1 else 1
+        calls = count_distinct(dispatch[start:end]) if end - start > 1 else 1
         total = times.avg * calls if times else None
         profiles.append(
             KernelProfile(

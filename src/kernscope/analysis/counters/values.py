@@ -9,9 +9,9 @@ from kernscope.analysis.counters.formula import Evaluator
 from kernscope.analysis.counters.sampling import Sampling
 from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.model.profile import Metric, MetricValue
-from kernscope.model.timeline import Ints, Mask
+from kernscope.model.timeline import Floats, Ints, Mask
 from kernscope.model.words import first_few
-from kernscope.model.workload import LAUNCH_COLUMNS, Floats, Workload
+from kernscope.model.workload import LAUNCH_COLUMNS, Workload
 
 # Counters of separate runs disagree a little, so a value is suspect only beyond this share.
 _SLACK = 0.02

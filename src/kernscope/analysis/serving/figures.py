@@ -7,9 +7,9 @@ from itertools import accumulate
 import numpy as np
 
 from kernscope.analysis.serving import intervals
-from kernscope.analysis.serving.intervals import Floats
 from kernscope.model.benchmark import Latency, LatencyFigures, LoadPoint, Throughput
 from kernscope.model.requests import Recording, Request
+from kernscope.model.timeline import Floats
 
 _MOST_CAUSES = 10
 

@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from kernscope.model.timeline import Floats
+
 Interval = tuple[float, float]
 
 _FEWEST_BLOCKS = 3

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from msgspec import Struct, field, structs
-from numpy.typing import NDArray
 
 from kernscope.analysis import costs
 from kernscope.analysis.kernel_categories import category_of_kernel
@@ -16,7 +15,7 @@ from kernscope.analysis.traces.attribution import Attribution, Signature
 from kernscope.analysis.traces.kernels import Durations
 from kernscope.analysis.traces.launches import Launches
 from kernscope.analysis.traces.steps import Steps
-from kernscope.model.timeline import NONE, Ints, Mask, Timeline, distinct
+from kernscope.model.timeline import NONE, Floats, Ints, Mask, Timeline, distinct
 from kernscope.model.trace_report import BY_NAME, OperatorRow, Origin
 from kernscope.model.work import Category, Cost, Peaks
 
@@ -94,7 +93,7 @@ class Calls:
         """Beside `Launches.rows`: each piece's time, less what others of its call overlap."""
         return self._time
 
-    def each(self) -> tuple[Ints, Ints, NDArray[np.float64]]:
+    def each(self) -> tuple[Ints, Ints, Floats]:
         """For each call its first piece, its time, and its roofline, which may be NaN."""
         rooflines = np.array([max(each) if each else np.nan for _, _, each in self._models], float)
         return self._first, self._call_time, rooflines[self._group]

@@ -14,9 +14,8 @@ from msgspec import Struct, structs
 
 from kernscope.analysis.tracing.mpi_matching import rows_by_place
 from kernscope.model.mpi import ClockMethod, HostClock
-from kernscope.model.timeline import Ints
+from kernscope.model.timeline import Floats, Ints
 from kernscope.model.words import first_few
-from kernscope.model.workload import Floats
 
 # Linux changes a clock's rate by at most 500 parts in a million, and two may go opposite ways.
 _MOST_DRIFT = 1e-3

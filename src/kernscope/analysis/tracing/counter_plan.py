@@ -11,7 +11,8 @@ from kernscope.analysis.counters.sheets import sheet_of
 from kernscope.analysis.tracing.counters import DERIVED
 from kernscope.model.device import VENDORS, DeviceKind
 from kernscope.model.errors import suggest
-from kernscope.model.workload import Floats, Workload
+from kernscope.model.timeline import Floats
+from kernscope.model.workload import Workload
 
 
 class Plan(Struct, frozen=True, kw_only=True):

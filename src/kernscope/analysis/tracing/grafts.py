@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from msgspec import structs
-from numpy.typing import NDArray
 
 from kernscope.analysis.traces import columns
 from kernscope.analysis.traces.nesting import Nesting
 from kernscope.formats.tracing import perfetto_order
 from kernscope.model.call_tree import CallKind, CallRow, callers
 from kernscope.model.recording import Process
-from kernscope.model.timeline import NONE, Events, Ints, Kind, Mask, distinct
+from kernscope.model.timeline import NONE, Events, Floats, Ints, Kind, Mask, distinct
 
 _KINDS: dict[int, CallKind] = {Kind.ANNOTATION: "range", Kind.CALL: "gpu_call"}
 _ROUNDING_US = 1e-3
@@ -164,7 +163,7 @@ class Graft:
         ]
 
 
-def _us(events: Events, rows: Ints) -> NDArray[np.float64]:
+def _us(events: Events, rows: Ints) -> Floats:
     return (events.end[rows] - events.start[rows]) / 1e3
 
 

@@ -7,11 +7,10 @@ time outside MPI, which a busy machine can give any rank.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernscope.analysis.tracing.mpi_matching import Collectives
 from kernscope.analysis.tracing.mpi_waits import Waits
-from kernscope.model.timeline import Ints
+from kernscope.model.timeline import Floats, Ints
 
 # The least excess over the median rank's work, as shares of that work and of the run.
 _OF_WORK, _OF_RUN, _LEAST_NS = 0.1, 0.05, 10**6
@@ -26,7 +25,7 @@ class Spans(NamedTuple):
     start: Ints
     length: Ints
     outside: Ints
-    queued: NDArray[np.float64]
+    queued: Floats
 
 
 def stragglers(spans: Spans, waits: Waits, collectives: Collectives) -> list[int]:
@@ -51,7 +50,7 @@ def _median(times: Ints) -> Ints:
     return np.sort(times)[..., (times.shape[-1] - 1) // 2]
 
 
-def _by_stretch(spans: Spans, waits: Waits, who: Ints) -> NDArray[np.float64]:
+def _by_stretch(spans: Spans, waits: Waits, who: Ints) -> Floats:
     progress = (waits.end - spans.start[waits.owner]) / np.maximum(spans.length, 1)[waits.owner]
     stretch = np.clip(progress * _STRETCHES, 0, _STRETCHES - 1).astype(np.int64)
     sums = np.zeros((len(spans.start), _STRETCHES))
@@ -59,7 +58,7 @@ def _by_stretch(spans: Spans, waits: Waits, who: Ints) -> NDArray[np.float64]:
     return sums
 
 
-def _steady_excess(collectives: Collectives, ranks: int) -> NDArray[np.float64]:
+def _steady_excess(collectives: Collectives, ranks: int) -> Floats:
     """The excess if every step were like most. A step lies between collectives of all the ranks."""
     (parts, owner), rows, group, whole = collectives
     rows = rows[whole[group] & (parts.number[rows] == ranks)]

@@ -10,9 +10,8 @@ from kernscope.analysis.tracing import counter_plan
 from kernscope.analysis.tracing.counters import DERIVED
 from kernscope.formats.tracing import vendors
 from kernscope.model.recording import Series
-from kernscope.model.timeline import Ints, Timeline
+from kernscope.model.timeline import Floats, Ints, Timeline
 from kernscope.model.tracks import DeviceTrack, device_label
-from kernscope.model.workload import Floats
 
 
 class VendorTrace(Struct, frozen=True, kw_only=True):

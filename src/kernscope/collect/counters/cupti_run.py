@@ -11,9 +11,9 @@ from kernscope.formats.counters.launch_log import RECORDED_IN_GRAPH, UNKNOWN, Pr
 from kernscope.formats.demangling import demangle
 from kernscope.model.device import Device
 from kernscope.model.matching import combined, occurrences
-from kernscope.model.profile import Gpu
-from kernscope.model.timeline import Ints, Mask
-from kernscope.model.workload import Floats, Workload, numbered, stacked
+from kernscope.model.profile import Gpu, gpu_of
+from kernscope.model.timeline import Floats, Ints, Mask
+from kernscope.model.workload import Workload, numbered, stacked
 
 _NEAR_NS = 1e8
 
@@ -28,7 +28,7 @@ class Run:
             self.symbols[demangle(symbol)].add(symbol)
         described = dict(pair for log in self._logs for pair in log.devices.values())
         self._uuids = {uuid: at for at, uuid in enumerate(sorted(described))}
-        unknown = Gpu(kind="cuda", name=device.name, architecture=device.architecture or "")
+        unknown = gpu_of(device)
         parts = [self._part(log, at, unknown, counters) for at, log in enumerate(self._logs)]
         none = np.empty(0, np.int64)
         whole = Workload(

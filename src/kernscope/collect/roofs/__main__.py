@@ -9,15 +9,12 @@ from kernscope.collect.roofs import readings
 from kernscope.hardware.devices import choose_device
 from kernscope.hardware.roofs import data_sheet
 from kernscope.model.errors import KernscopeError
-from kernscope.model.profile import Gpu
+from kernscope.model.profile import gpu_of
 
 
 def main(request: str) -> None:
     device = choose_device(request)
-    facts = {"memory_bytes": float(device.memory_bytes or 0)}
-    gpu = Gpu(
-        kind=device.kind, name=device.name, architecture=device.architecture or "", facts=facts
-    )
+    gpu = gpu_of(device, memory_bytes=float(device.memory_bytes or 0))
     start = time.perf_counter()
     taken, finished = readings.take(device)
     report = {

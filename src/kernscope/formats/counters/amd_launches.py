@@ -11,7 +11,8 @@ import numpy as np
 from msgspec import structs
 
 from kernscope.model.profile import Gpu
-from kernscope.model.workload import Floats, Workload, numbered
+from kernscope.model.timeline import Floats
+from kernscope.model.workload import Workload, numbered
 
 UNKNOWN_GPU = Gpu(kind="rocm", name="AMD GPU", architecture="")
 # What `Launch.sizes` holds. AMD gives a grid in threads; a kernel trace alone has the axes.

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import structs
 
-from kernscope.model.matching import matched
-from kernscope.model.reruns import SAME_WORK, TIME_FACTOR, TIME_SLACK_NS, at_rows, beyond
-from kernscope.model.timeline import NONE, Ints, Mask
+from kernscope.model.matching import SAME_WORK, TIME_FACTOR, TIME_SLACK_NS, at_rows, beyond, matched
+from kernscope.model.timeline import NONE, Floats, Ints, Mask
 from kernscope.model.words import first_few
-from kernscope.model.workload import Floats, Workload
+from kernscope.model.workload import Workload
 
 _WORK = ("SQ_INSTS", "SQ_INSTS_VALU", "SQ_WAVES")
 

@@ -9,7 +9,7 @@ import numpy as np
 from kernscope.formats.counters.ascend_sets import UNITS
 from kernscope.formats.csv_table import Table
 from kernscope.model.profile import Gpu
-from kernscope.model.workload import Floats
+from kernscope.model.timeline import Floats
 
 BLOCKS = "Block Dim|Block Num"
 _KB = 1024

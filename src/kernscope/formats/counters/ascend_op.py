@@ -10,7 +10,8 @@ from kernscope.formats.counters.ascend_columns import BLOCKS, base_unit, floats,
 from kernscope.formats.counters.ascend_sets import CYCLES, SETS
 from kernscope.formats.csv_table import Columns, Table
 from kernscope.model.errors import UsageError
-from kernscope.model.workload import Floats, Workload, stacked
+from kernscope.model.timeline import Floats
+from kernscope.model.workload import Workload, stacked
 
 _BASIC = "OpBasicInfo"
 _LAUNCH = Columns(("Op Name", "Task Duration(us)"), (BLOCKS, "Device Id", "Current Freq"))

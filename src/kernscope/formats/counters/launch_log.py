@@ -25,8 +25,7 @@ from numpy.typing import NDArray
 from kernscope.formats.cupti_log import check_ending
 from kernscope.model.errors import TimingError
 from kernscope.model.profile import Gpu
-from kernscope.model.timeline import NONE
-from kernscope.model.workload import Floats
+from kernscope.model.timeline import NONE, Floats
 
 # Where a row comes from: CUPTI's record of a kernel, or the program's call to launch one.
 RECORDED, RECORDED_IN_GRAPH, CALLED, GRAPH_CALLED = range(4)

@@ -11,7 +11,8 @@ from kernscope.formats.counters.ncu_csv import Page
 from kernscope.formats.traces import blocks
 from kernscope.model.errors import UsageError
 from kernscope.model.profile import Gpu
-from kernscope.model.workload import Floats, Workload, numbered
+from kernscope.model.timeline import Floats
+from kernscope.model.workload import Workload, numbered
 
 _ATTRIBUTE = "device__attribute_"
 # The device's constants, and sums over the points of the occupancy charts.

@@ -15,7 +15,7 @@ from kernscope.formats.csv_numbers import Numbers, marks
 from kernscope.formats.csv_table import Header
 from kernscope.formats.traces import blocks
 from kernscope.model.errors import UsageError
-from kernscope.model.workload import Floats
+from kernscope.model.timeline import Floats
 
 DEVICE_NAME = "device__attribute_display_name"
 EXPORT = "ncu --import REPORT --csv --page raw --print-units base"

@@ -11,7 +11,7 @@ from kernscope.formats.counters import amd_passes, amd_system
 from kernscope.formats.counters.amd_launches import Tally
 from kernscope.formats.counters.amd_tables import DispatchTable, top_of
 from kernscope.model.errors import UsageError
-from kernscope.model.matching import distinct
+from kernscope.model.matching import count_distinct
 from kernscope.model.workload import Workload
 
 _JOINED = re.compile(r"pmc_perf\.csv(\.gz)?")
@@ -60,7 +60,7 @@ def read(path: Path) -> Workload:
             workload = _completed(workload, file, f"{level}_ACCUM")
     if "duration" not in workload.columns and (folder / "timestamps.csv").exists():
         workload = _completed(workload, folder / "timestamps.csv", "duration")
-    unique = distinct(workload.dispatch) == len(workload)
+    unique = count_distinct(workload.dispatch) == len(workload)
     workload = structs.replace(
         workload,
         source="rocprof-compute",

@@ -14,7 +14,8 @@ from kernscope.formats.counters.amd_device import Agent, Claims, identified
 from kernscope.formats.counters.amd_tables import DispatchTable, top_of
 from kernscope.formats.csv_table import Columns, Table
 from kernscope.model.errors import UsageError
-from kernscope.model.workload import LAUNCH_COLUMNS, Floats, Workload, stacked
+from kernscope.model.timeline import Floats
+from kernscope.model.workload import LAUNCH_COLUMNS, Workload, stacked
 
 _COUNTERS, _TRACE, _AGENTS = "counter_collection", "kernel_trace", "agent_info"
 # A run's folder holds passes, which hold hosts, which hold the files.

@@ -9,12 +9,10 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from kernscope.formats.traces.kineto_arguments import Args, Dims, Ids
-from kernscope.model.timeline import Ints, Kind
+from kernscope.model.timeline import Floats, Ints, Kind
 
-Floats = NDArray[np.float64]
 A = TypeVar("A", bound=Ids)
 
 # The profiler before Kineto gave no category; its process's name stands in for one.

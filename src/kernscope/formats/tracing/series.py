@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from kernscope.formats.tracing.series_file import MAGIC, SUFFIX, VERSION, Header
 from kernscope.model.errors import UsageError
 from kernscope.model.recording import Series
-from kernscope.model.timeline import Ints
-from kernscope.model.workload import Floats
+from kernscope.model.timeline import Floats, Ints
 
 _SHOWN_IDENTITY = 12
 

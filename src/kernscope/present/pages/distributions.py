@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from kernscope.model.timeline import Floats
 from kernscope.present.pages.blocks import Histogram, Histograms
 
 _BINS, _LEAST_US = 120, 1e-3
@@ -13,7 +13,7 @@ _BINS, _LEAST_US = 120, 1e-3
 
 class Times(NamedTuple):
     label: str
-    us: NDArray[np.float64]
+    us: Floats
     marks: dict[str, float]
     words: str
     colour: str
