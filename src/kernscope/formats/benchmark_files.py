@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from kernscope.formats import documents
-from kernscope.formats.table_files import as_csv
+from kernscope.formats.table_files import of_records
 from kernscope.model.benchmark import BenchmarkResult, Latency, LoadPoint
 from kernscope.model.requests import Recording, Request
 from kernscope.model.version import SCHEMA_VERSION
@@ -36,8 +36,7 @@ def client_result(result: BenchmarkResult, point: LoadPoint) -> bytes:
 
 
 def sweep(points: Sequence[LoadPoint]) -> bytes:
-    rows = list(map(_flat, points))
-    return as_csv(list(rows[0]), (list(row.values()) for row in rows))
+    return of_records(list(map(_flat, points)), "csv")
 
 
 def _flat(point: LoadPoint) -> dict[str, object]:

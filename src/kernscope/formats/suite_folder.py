@@ -11,6 +11,7 @@ from msgspec import Struct
 from kernscope.model.device import Device
 from kernscope.model.suite import SuiteProblem, SuiteResult
 from kernscope.model.version import SCHEMA_VERSION
+from kernscope.process import files
 
 PROGRESS, REPORT = "suite_progress.json", "suite_report.json"
 
@@ -50,12 +51,7 @@ def report(result: SuiteResult) -> dict[str, object]:
 
 def python_files(folder: Path) -> list[Path]:
     """Those below a folder, with numbers in their names in numeric order."""
-
-    def natural(path: Path) -> list[tuple[int, str]]:
-        parts = re.split(r"([0-9]+)", str(path))
-        return [(int(part), "") if number % 2 else (-1, part) for number, part in enumerate(parts)]
-
-    return sorted(_files(folder, [".py"]), key=natural)
+    return sorted(_files(folder, [".py"]), key=files.numeric_order)
 
 
 def helpers(folders: Iterable[Path], judged: Collection[Path]) -> list[Path]:

@@ -6,6 +6,7 @@ from kernscope.judge import messages
 from kernscope.judge.case import Case, Failure
 from kernscope.judge.peer import PeerError
 from kernscope.judge.table import Table, Turn
+from kernscope.model.words import counted
 
 _OTHER_WEIGHTS = {
     "different": ". Its weights seem not to be the baseline's: give them the same names and "
@@ -174,9 +175,9 @@ class Rulings:
         if not case.ledger.calls:
             return reason + _OTHER_WEIGHTS.get(table.seats[case].fit or "", "")
         if table.family == "own":
-            calls = case.ledger.calls
+            answers = counted(case.ledger.calls, "right answer")
             how = ", the first on poisoned memory" * case.ledger.is_first_with(turn.called.guarded)
-            return f"after {calls} right answer{'s' * (calls != 1)}, on new inputs{how}, {reason}"
+            return f"after {answers}, on new inputs{how}, {reason}"
         return reason
 
     def _on_what(self) -> str:

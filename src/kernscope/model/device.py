@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from kernscope.model.errors import UsageError, suggest
+from kernscope.model.words import counted
 
 DeviceKind = Literal["cpu", "cuda", "rocm", "npu"]
 
@@ -37,7 +38,7 @@ class Device(Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         if self.kind != "cpu":
             return f"{self.kind}:{self.index} ({self.name})"
-        threads = f", {self.threads} thread{'s' * (self.threads != 1)}" if self.threads else ""
+        threads = f", {counted(self.threads, 'thread')}" if self.threads else ""
         return f"cpu ({self.name}{threads})"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{('es' if noun.endswith('h') else 's') * (count != 1)}"
+    return f"{count:,} {noun}{('es' if noun.endswith(('ch', 's')) else 's') * (count != 1)}"
 
 
 def first_few(words: Sequence[str], most: int) -> str:

@@ -19,6 +19,7 @@ from kernscope.model.results import (
     RunInfo,
     Timing,
 )
+from kernscope.model.words import counted
 from kernscope.present import evidence, kernel_counters, text
 from kernscope.present.text import plain
 
@@ -235,7 +236,7 @@ def _kernel_table(out: Console, timing: Timing, most: int | None = None) -> None
 
 def _time_line(kernel: KernelResult, timing: Timing, run: RunInfo) -> str:
     unit = "run" if kernel.command else "call"
-    count = f"median of {timing.count} {unit}{'s' * (timing.count != 1)}"
+    count = f"median of {counted(timing.count, unit)}"
     whole = f", {text.duration(timing.end_to_end_us)} end to end" * (timing.clock == "device")
     clock = " on the device" if timing.clock == "device" else ""
     return (

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from kernscope.model.suite import SuiteResult
+from kernscope.model.words import counted
 from kernscope.present import text
 from kernscope.present.sections import Table, show
 from kernscope.present.text import plain
@@ -66,7 +67,5 @@ def mean_of(result: SuiteResult) -> str | None:
     if result.geometric_mean is None:
         return None
     timed = sum(problem.speedup is not None for problem in result.problems)
-    return (
-        f"Geometric mean speed-up: {result.geometric_mean:.2f}×, over {timed} correct "
-        f"problem{'s' * (timed != 1)}"
-    )
+    over = counted(timed, "correct problem")
+    return f"Geometric mean speed-up: {result.geometric_mean:.2f}×, over {over}"

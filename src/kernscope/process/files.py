@@ -62,6 +62,11 @@ def missing_file(path: Path) -> str:
         return otherwise
 
 
+def numeric_order(path: Path) -> list[str]:
+    """A key that puts rank2 before rank10."""
+    return [word.zfill(24) if word.isdigit() else word for word in re.split(r"(\d+)", str(path))]
+
+
 def safe_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:100]
 

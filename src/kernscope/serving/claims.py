@@ -11,6 +11,7 @@ from kernscope.hardware.sensors import State
 from kernscope.model.benchmark_config import PORT, BenchmarkConfig
 from kernscope.model.device import Device
 from kernscope.model.errors import MachineError
+from kernscope.model.words import counted
 
 LOOPBACK = "127.0.0.1"
 # In a container other programs' processes are hidden, and their work and memory give them away.
@@ -59,7 +60,7 @@ class Claims(contextlib.ExitStack):
         if len(chosen) < count:
             whys = "".join(f"; GPU {index} {why}" for index, why in busy.items())
             raise MachineError(
-                f"the server needs {count} idle GPU{'s' * (count > 1)}, and {len(chosen)} of "
+                f"the server needs {counted(count, 'idle GPU')}, and {len(chosen)} of "
                 f"{len(gpus)} can be had{whys}; wait, lower TP, or set gpu_selection.auto to false"
             )
         return sorted(chosen, key=lambda gpu: gpu.index)
@@ -98,7 +99,7 @@ def is_free(port: int) -> bool:
 def _why_busy(gpu: Device, state: State, least_free_gb: float) -> str | None:
     free = state.free_bytes
     if state.processes:
-        return f"runs {state.processes} process{'es' * (state.processes > 1)}"
+        return f"runs {counted(state.processes, 'process')}"
     if free is not None and free < least_free_gb * 2**30:
         return f"has only {free / 2**30:.1f} GiB free"
     if free is not None and gpu.memory_bytes and free < (1 - _USED_SHARE) * gpu.memory_bytes:

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from kernscope.formats.benchmark_envs import EXTRA
 from kernscope.model.benchmark_config import PORT, BenchmarkConfig
 from kernscope.model.errors import MachineError, UsageError
+from kernscope.model.words import counted
 from kernscope.process import build_cache, children, containers
 from kernscope.process.containers import Engine
 from kernscope.serving import frameworks, placement, versions
@@ -199,7 +200,7 @@ def _need_gpus(setup: Setup) -> None:
         return
     if count > 1 or config.framework == "atom" or (setup.in_container and not setup.image):
         raise MachineError(
-            f"the server needs {count} GPU{'s' * (count > 1)}, and none is visible here; run "
+            f"the server needs {counted(count, 'GPU')}, and none is visible here; run "
             "`kernscope doctor`, or for a CPU pass --gpu-arch cpu and --run-mode local"
         )
 

@@ -116,11 +116,7 @@ def _walk(folder: Path, errors: list[str]) -> list[Path]:
             raise UsageError(
                 f"{folder} has over {_MOST_FILES:,} files; name the traces' own folder"
             )
-    return sorted(found.values(), key=_natural)
-
-
-def _natural(path: Path) -> list[str]:
-    return [word.zfill(24) if word.isdigit() else word for word in re.split(r"(\d+)", str(path))]
+    return sorted(found.values(), key=files.numeric_order)
 
 
 def _drop_twins(traces: dict[Path, str]) -> list[str]:
