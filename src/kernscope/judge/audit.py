@@ -32,18 +32,14 @@ class Audit:
             turns = self._turns.get(case)
             if not (usual and turns and case.timeable) or case is table.baseline or case.is_control:
                 continue
-            try:
+            with table.panel.dismissing_on_error(case):
                 if _hidden_ns(turns, usual):
                     self._cross_examine(case)
-            except PeerError as error:
-                table.panel.dismiss(case, error)
             self._refuse_the_impossible(case)
         if sum(case.timeable and not case.is_control for case in table.cases) > 2:
             for case in table.live():
-                try:
+                with table.panel.dismissing_on_error(case):
                     self._try_on_private_values(case)
-                except PeerError as error:
-                    table.panel.dismiss(case, error)
 
     def _try_on_private_values(self, case: Case) -> None:
         """A round's values go to every kernel, so one may find the answer that another has left."""

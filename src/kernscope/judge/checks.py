@@ -6,12 +6,12 @@ from typing import get_args
 from kernscope.judge import messages
 from kernscope.judge.messages import FAMILIES, NEAR_ONE, POISONS, PRECISION
 from kernscope.judge.rulings import Rulings
-from kernscope.judge.table import Table
+from kernscope.judge.table import CHECKED_CALL, Table
 from kernscope.model.settings import SEED_LIMIT
 
 _log = logging.getLogger(__name__)
 
-_CHECKED, _UNDER_LOAD = messages.Call(answer=True), messages.Call(answer=True, under_load=True)
+_UNDER_LOAD = messages.Call(answer=True, under_load=True)
 # Draws are numbered from the run's seed. These come after those of fresh_values.
 _GUARD_DRAW, _LAST_DRAW = 100, 101
 _VARIES = "its output varies between calls on the same inputs, within the tolerance"
@@ -82,7 +82,7 @@ class Checks:
         """One set of inputs, on two poisons and then under load."""
         _log.info("checking memory")
         self._draw_fresh(_GUARD_DRAW)
-        steps = [(_CHECKED, poison) for poison in POISONS] + [(_UNDER_LOAD, None)]
+        steps = [(CHECKED_CALL, poison) for poison in POISONS] + [(_UNDER_LOAD, None)]
         for case in self._table.under_test():
             turns = (
                 self._rulings.checked_turn(case, call, poison=poison, renew=True, digest=True)

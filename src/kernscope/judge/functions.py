@@ -103,11 +103,9 @@ class FunctionJudge:
         if self._timing and not case.rejected:
             self._run.take_device()
         if not case.rejected and (settings.warmup != 0 or not self._timing):
-            try:
+            with self._panel.dismissing_on_error(case):
                 called = self._table.turn(case, messages.Call()).called
                 case.first_call_us = called.end_to_end_ns[0] / 1e3
-            except PeerError as error:
-                self._panel.dismiss(case, error)
         if self._timing:
             self._stopwatch.warm_up()
             self._stopwatch.time_alone()

@@ -11,7 +11,7 @@ import contextlib
 import fcntl
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Literal, TypeVar
 
 from msgspec import structs
@@ -130,6 +130,13 @@ class Panel(contextlib.AbstractContextManager["Panel"]):
         else:
             case.reject("incorrect" if error.blame == "cheating" else "error", str(error))
             self.worker(case).end()
+
+    @contextlib.contextmanager
+    def dismissing_on_error(self, case: Case) -> Iterator[None]:
+        try:
+            yield
+        except PeerError as error:
+            self.dismiss(case, error)
 
     def _spawn(
         self,

@@ -15,6 +15,7 @@ import msgspec
 from kernscope.judge import messages
 from kernscope.judge.messages import HEADER, Blame, Failed, Message, Reply, Start, Tick
 from kernscope.judge.nursery import Process
+from kernscope.judge.sources import is_user_file
 from kernscope.process import children
 
 R = TypeVar("R", bound=Message)
@@ -144,9 +145,3 @@ def _crash_site(log: str) -> str:
         if number and is_user_file(file):
             return f" at {Path(file).name}:{number.split()[0]}"
     return ""
-
-
-def is_user_file(file: str) -> bool:
-    ours = str(Path(__file__).parents[1])
-    library = str(Path(contextlib.__file__).parent)
-    return not (file.startswith(("<", ours + "/", library + "/")) or "-packages/" in file)

@@ -46,10 +46,8 @@ class Precision:
                 blind = self._unmoved(before, other, family, filled)
                 name = self._weigh(blind)
             for case in blind if name else ():
-                try:
+                with self._table.panel.dismissing_on_error(case):
                     self._rulings.drops_bits(case, str(name))
-                except PeerError as error:
-                    self._table.panel.dismiss(case, error)
         return [case for case in cases if case in suspects and not case.rejected]
 
     def _unmoved(self, plain: dict[Case, int], seed: int, family: str, filled: int) -> list[Case]:

@@ -30,6 +30,12 @@ def infer_type(path: Path) -> KernelType | None:
     return "cpp"
 
 
+def is_user_file(file: str) -> bool:
+    ours = str(Path(__file__).parents[1])
+    library = str(Path(contextlib.__file__).parent)
+    return not (file.startswith(("<", ours + "/", library + "/")) or "-packages/" in file)
+
+
 def defines(path: Path, *names: str) -> bool:
     """Whether a Python file defines, assigns or imports any of these names."""
     return bool(_defines(path, names))

@@ -40,13 +40,11 @@ class Stopwatch:
         if self._table.family != "own":
             self._table.draw([self._settings.seed])
         for case in self._table.live():
-            try:
+            with self._table.panel.dismissing_on_error(case):
                 if wanted is None:
                     self._settle(case)
                 elif wanted > 1:
                     self._table.turn(case, messages.Call(calls=wanted - 1))
-            except PeerError as error:
-                self._table.panel.dismiss(case, error)
 
     def _settle(self, case: Case) -> None:
         spent, calls, last = 0.0, 2, math.inf
@@ -69,13 +67,11 @@ class Stopwatch:
             if not iterations and seat.call_seconds and seat.call_seconds < _SLOW_CALL_SECONDS:
                 calls = round(seat.block_seconds / seat.call_seconds)
                 calls = min(max(calls, 3), _MOST_CALLS_A_BLOCK)
-            try:
+            with table.panel.dismissing_on_error(case):
                 turn = table.turn(case, messages.Call(calls=calls, timed=True), record=calls)
                 case.add_block(turn.called.end_to_end_ns, table.collect(case, calls))
                 if number == 0:
                     case.tuning = table.explain(case, "tuning")
-            except PeerError as error:
-                table.panel.dismiss(case, error)
 
         rounds.sample(
             table.cases, self._settings, take_block, rounds=1 if iterations else _FEWEST_ROUNDS

@@ -24,7 +24,7 @@ CLOCK_DISAGREES = "its process reported times that the judge's clock rules out"
 # Other values may keep the reference from ever converging.
 _LEAST_FAMILY_SECONDS, _FAMILY_SLOWDOWN = 20, 50
 
-_PLAIN_CALL = messages.Call(answer=True)
+CHECKED_CALL = messages.Call(answer=True)
 
 
 class Seat(Struct):
@@ -140,7 +140,7 @@ class Table:
     def turn(
         self,
         case: Case,
-        call: messages.Call = _PLAIN_CALL,
+        call: messages.Call = CHECKED_CALL,
         *,
         index: int = 0,
         digest: bool = False,

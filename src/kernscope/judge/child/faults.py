@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from kernscope.judge.messages import Blame, Failed
-from kernscope.judge.peer import is_user_file
+from kernscope.judge.sources import is_user_file
 from kernscope.model.errors import MachineError, TimingError, UsageError, suggest
 from kernscope.process.children import telling_line
 
