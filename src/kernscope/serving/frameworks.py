@@ -45,7 +45,7 @@ class Framework(Struct, frozen=True, kw_only=True):
 
 def _vllm(wish: Wish, arguments: Arguments) -> tuple[list[str], Variables]:
     config, version = wish.config, wish.version
-    _common(wish, arguments, "--port")
+    _common(wish, arguments)
     arguments.default("--max-model-len", _context(config))
     if wish.kind != "cpu" or config.gpu_memory_share:
         arguments.default("--gpu-memory-utilization", config.gpu_memory_share or 0.95)
@@ -81,7 +81,7 @@ def _vllm(wish: Wish, arguments: Arguments) -> tuple[list[str], Variables]:
 
 
 def _sglang(wish: Wish, arguments: Arguments) -> tuple[list[str], Variables]:
-    _common(wish, arguments, "--port")
+    _common(wish, arguments)
     arguments.default("--mem-fraction-static", wish.config.gpu_memory_share or 0.8)
     arguments.default("--disable-radix-cache")
     arguments.default("--enable-cache-report")
@@ -103,7 +103,7 @@ def _sglang(wish: Wish, arguments: Arguments) -> tuple[list[str], Variables]:
 
 def _atom(wish: Wish, arguments: Arguments) -> tuple[list[str], Variables]:
     config, env = wish.config, {}
-    _common(wish, arguments, "--server-port", trusting=False)
+    _common(wish, arguments, trusting=False)
     arguments.default("--max-model-len", _context(config))
     if config.gpu_memory_share:
         arguments.default("--gpu-memory-utilization", config.gpu_memory_share)
@@ -119,9 +119,9 @@ def _atom(wish: Wish, arguments: Arguments) -> tuple[list[str], Variables]:
     return ["python3", "-m", "atom.entrypoints.openai_server", "--model", wish.model], env
 
 
-def _common(wish: Wish, arguments: Arguments, port_flag: str, *, trusting: bool = True) -> None:
+def _common(wish: Wish, arguments: Arguments, *, trusting: bool = True) -> None:
     arguments.default("--host", wish.host)
-    arguments.default(port_flag, wish.port)
+    arguments.default(port_flag(wish.config.framework), wish.port)
     arguments.default(TP, wish.config.tp)
     if trusting and wish.config.trust_remote_code:
         arguments.default("--trust-remote-code --no-trust-remote-code")
@@ -132,6 +132,10 @@ def _context(config: BenchmarkConfig) -> int:
     return config.max_model_len or (
         MAX_MODEL_LEN if needed <= MAX_MODEL_LEN else needed + _SPARE_TOKENS
     )
+
+
+def port_flag(framework: str) -> str:
+    return "--server-port" if framework == "atom" else "--port"
 
 
 def start_body(framework: str, trace_dir: Path | None) -> dict[str, object]:

@@ -60,12 +60,13 @@ class Loader:
     ) -> None:
         """`keep` gets the requests that ended, come what may."""
         load, server = self._config.load, self.server
-        driver = self._driver(load, concurrency, load.count(concurrency))
+        count = load.count(concurrency)
+        driver = self._driver(load, concurrency, count)
         doing = f"measuring with {concurrency} in flight"
         before, after = server.run(dialect.cache_hits(server.connection), doing), None
         try:
             monitor.begin()
-            self._drive(driver, load.count(concurrency), doing, monitor.tick)
+            self._drive(driver, count, doing, monitor.tick)
             if before is not None:
                 after = server.run(dialect.cache_hits(server.connection), doing)
         finally:

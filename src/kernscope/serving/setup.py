@@ -164,7 +164,7 @@ def _check(config: BenchmarkConfig, warnings: list[str]) -> None:
 
 def _named_port(config: BenchmarkConfig) -> int | None:
     """The port that the server is bound to have, if any."""
-    flag = "--server-port" if config.framework == "atom" else "--port"
+    flag = frameworks.port_flag(config.framework)
     named = arguments_of(config).number(flag)
     if command := config.server_command:
         text = command.words if isinstance(command.words, str) else " ".join(command.words)
