@@ -16,7 +16,7 @@ from kernscope.model.extraction import Projection
 from kernscope.model.kernels import Kernel
 from kernscope.model.results import Comparison, RunInfo
 from kernscope.model.settings import Settings
-from kernscope.present import extraction
+from kernscope.present.projection import projection_of
 
 _MOST_NAMED = 4
 
@@ -100,7 +100,7 @@ class Extracted(NamedTuple):
         if self._obstacle(inputs, run.settings) or run.interrupted:
             return None
         figures = projection.project(comparison, self.copies, self.record, run.device)
-        return figures and extraction.projection_of(figures, self.record, comparison, run)
+        return figures and projection_of(figures, self.record, comparison, run)
 
     def _obstacle(self, inputs: object, settings: Settings) -> str | None:
         reasons = {

@@ -1,10 +1,12 @@
 """What every command does: pass its flags to a public function, and show what comes back."""
 
+import contextlib
 import inspect
 import logging
+import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from rich.console import Console
@@ -64,3 +66,15 @@ def warn(warnings: Iterable[str], level: int | None = None) -> None:
     with reporting(verbose=False, level=level or logging.WARNING):
         for warning in warnings:
             _log.warning("%s", warning.encode(errors="replace").decode())
+
+
+@contextlib.contextmanager
+def output_on_stderr() -> Iterator[None]:
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -54,10 +54,8 @@ def _suite(arguments: Namespace) -> int:
     if not (arguments.suite and arguments.candidates):
         raise UsageError("--suite PROBLEMS and --candidates DIR go together; give both")
     for name, flag in _NOT_FOR_SUITES.items():
-        if getattr(arguments, name) not in (None, []) and (name, arguments.baseline) != (
-            "baseline",
-            0,
-        ):
+        given = getattr(arguments, name)
+        if given not in (None, []) and (name, given) != ("baseline", 0):
             raise UsageError(f"--suite takes its kernels from folders, and no {flag}; leave it out")
     result = call(kernscope.compare_suite, arguments, arguments.suite, arguments.candidates)
     show(arguments.json, result, suite_folder.report, suite.show_suite)

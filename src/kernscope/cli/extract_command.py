@@ -6,8 +6,7 @@ import signal
 from argparse import Namespace
 
 import kernscope
-from kernscope.cli.calling import call, show, warn
-from kernscope.cli.program_commands import output_on_stderr
+from kernscope.cli.calling import call, output_on_stderr, show, warn
 from kernscope.formats import documents
 from kernscope.model.settings import NOTICE
 from kernscope.present.extraction import show_extract

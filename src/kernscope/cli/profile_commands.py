@@ -8,7 +8,6 @@ import kernscope
 from kernscope.cli.calling import call, show, warn
 from kernscope.formats import documents
 from kernscope.model.errors import UsageError
-from kernscope.model.profile import ProfileResult
 from kernscope.model.settings import NOTICE
 from kernscope.present import profile
 from kernscope.process import children
@@ -51,11 +50,7 @@ def _profile(arguments: Namespace) -> int:
         arguments.device = f"{devices.choose_device('auto').kind}:{arguments.device}"
     with children.termination_interrupts():
         result = call(kernscope.profile, arguments, arguments.target)
-    show_profile(arguments, result, arguments.top)
-    return 0
-
-
-def show_profile(arguments: Namespace, result: ProfileResult, most: int | None) -> None:
-    shown = functools.partial(profile.show_profile, most=most)
+    shown = functools.partial(profile.show_profile, most=arguments.top)
     show(arguments.json, result, functools.partial(documents.of_record, "profile"), shown)
-    warn(result.warnings, getattr(arguments, "log_level", None))
+    warn(result.warnings, level)
+    return 0

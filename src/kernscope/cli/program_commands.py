@@ -7,11 +7,10 @@ import os
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
 from pathlib import Path
 
 import kernscope
-from kernscope.cli.calling import call, show, warn
+from kernscope.cli.calling import call, output_on_stderr, show, warn
 from kernscope.cli.program_flags import LISTS, ROWS
 from kernscope.formats import documents
 from kernscope.model.errors import UsageError
@@ -78,15 +77,3 @@ def _show(arguments: Namespace, result: ProgramReport) -> None:
             console.print()
             show_program(console, result, arguments.top_k or ROWS)
     warn(result.warnings)
-
-
-@contextlib.contextmanager
-def output_on_stderr() -> Iterator[None]:
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)

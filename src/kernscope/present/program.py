@@ -1,14 +1,12 @@
 """A whole program's report as tables."""
 
-from collections.abc import Iterator
-
 from msgspec import structs
 from rich.console import Console
 
 from kernscope.analysis.tracing import trees
 from kernscope.model.program import ProgramReport
 from kernscope.present import call_tree, mpi, stacks, tracks
-from kernscope.present.sections import Part, show, show_files
+from kernscope.present.sections import show, show_files
 
 
 def show_program(console: Console, report: ProgramReport, top: int) -> None:
@@ -16,7 +14,7 @@ def show_program(console: Console, report: ProgramReport, top: int) -> None:
     if report.mpi:
         show(console, mpi.parts_of(report.mpi, top))
     if has_calls(report):
-        show(console, function_parts(report, top))
+        show(console, call_tree.function_parts(report.functions, top))
         show(console, call_tree.tree_parts(trees.pruned(report.tree, top)))
     if sampled := report.stacks:
         rows = {"functions": sampled.functions[:top], "callers": sampled.callers[:top]}
@@ -36,7 +34,3 @@ def has_calls(report: ProgramReport) -> bool:
 
 def has_shapes(report: ProgramReport) -> bool:
     return bool(report.device and any(row.input_dims for row in report.device.operators))
-
-
-def function_parts(report: ProgramReport, top: int) -> Iterator[Part]:
-    return call_tree.function_parts(report.functions, top)

@@ -12,7 +12,7 @@ from kernscope.model.gap_analysis import GapAnalysis
 from kernscope.model.program import ProgramReport
 from kernscope.model.trace_report import Breakdown, TraceReport, TraceStage, rank_count
 from kernscope.model.words import counted
-from kernscope.present import gap_analysis, mpi, program, stacks, tracks
+from kernscope.present import call_tree, gap_analysis, mpi, program, stacks, tracks
 from kernscope.present import trace_tables as tables
 from kernscope.present.cells import named
 from kernscope.present.pages import counters, timeline
@@ -79,7 +79,8 @@ def sections_of(report: TraceReport, pictures: Pictures) -> list[Section]:
 
 def of_program(report: ProgramReport, pictures: Pictures) -> Document:
     device, sampled, said = report.device, report.stacks, report.summary
-    calls = list(program.function_parts(report, ROWS)) if program.has_calls(report) else []
+    has_calls = program.has_calls(report)
+    calls = list(call_tree.function_parts(report.functions, ROWS)) if has_calls else []
     hottest = list(stacks.parts_of(sampled)) if sampled else []
     ranks = list(mpi.parts_of(report.mpi, ROWS, ROWS)) if report.mpi else []
     tiles = [Tile("Ran for", duration(report.duration_us))] * bool(report.duration_us)
