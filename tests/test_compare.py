@@ -253,7 +253,7 @@ def test_a_baseline_without_inputs_is_bad_input_and_leaves_no_folder():
     done = cli("compare", *(candidate(name, "return x") for name in ("a.py", "b.py")))
     assert done.returncode == 2
     assert "a.py: there is no get_inputs()" in done.stderr
-    assert not list(Path("results").iterdir())
+    assert not Path("results").exists()
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:1"])
