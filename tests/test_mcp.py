@@ -302,6 +302,21 @@ def test_bad_input_is_a_tool_error_of_one_line(agent, home, tool, arguments, sai
     assert set(home.rglob("*")) == before
 
 
+def test_where_it_runs_reaches_the_functions(agent):
+    """Each refuses the contradiction before it connects to anything."""
+    kernel, clash = here(write("a.py", DOUBLING)), {"environment": "local", "ray_address": "x"}
+    judged = {"workers": 2, "docker_image": "image", "environment": "local"}
+    calls = [
+        ("--ray-address", agent.start("report", path=EAGER, **clash)),
+        ("--ray-address", agent.start("gap_analysis", trace_dir=EAGER, **clash)),
+        ("--ray-address", agent.start("benchmark", framework="vllm", model="m", **clash)),
+        ("--ray-address", agent.start("compare", kernel_paths=[kernel] * 2, **clash)),
+        ("--docker-image", agent.start("analyze", kernel_path=kernel, **judged)),
+    ]
+    for flag, call in calls:
+        assert call.result(mcp_client.SECONDS).content[0].text.startswith(f"{flag} is for -e")
+
+
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text("a\0`$.[é", max_size=5),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("k"), inner),

@@ -263,6 +263,7 @@ class Benchmark(Answer, frozen=True, kw_only=True):
     model: str
     errors: list[str] = []
     workspace_dir: str | None = None
+    place: str | None = None
     execution_time: float | None = None
     concurrency: int | None = None
     throughput: Throughput | None

@@ -75,11 +75,11 @@ class Benchmark(Arguments, frozen=True, kw_only=True):
     environment: OnRay = None
     ray_address: RayAddress = None
     ray_cluster_address: Annotated[Text, about("The same as ray_address")] = None
-    ray_shared_storage_path: Annotated[Text, about("ray_config.shared_storage_path")] = None
-    ray_num_gpus: Annotated[Whole, about("ray_config.entrypoint_num_gpus")] = None
-    ray_multi_node: Annotated[Flag, about("ray_config.multi_node")] = None
-    ray_total_num_gpus: Annotated[Count, about("ray_config.total_num_gpus")] = None
-    ray_num_nodes: Annotated[Count, about("ray_config.num_nodes")] = None
+    ray_shared_storage_path: Annotated[Text, about("A folder that every node has")] = None
+    ray_num_gpus: Annotated[Whole, _Idle] = None
+    ray_multi_node: Annotated[Flag, about("The server spans several nodes")] = None
+    ray_total_num_gpus: Annotated[Count, _Idle] = None
+    ray_num_nodes: Annotated[Count, about("How many nodes it spans")] = None
 
     @property
     def measures(self) -> bool:

@@ -20,7 +20,7 @@ from kernscope.mcp.tools import views
 from kernscope.mcp.tools.saving import Home, absolute
 from kernscope.model.errors import UsageError
 from kernscope.model.results import NOT_ASKED_FOR, KernelResult
-from kernscope.present import evidence
+from kernscope.present import evidence, text
 from kernscope.process import files
 
 Json = dict[str, Any]
@@ -72,7 +72,7 @@ def compare(asked: Compare) -> answers.Comparison:
         shapes=[f"{case.shape}: {case.conclusion}" for case in result.shapes],
         projection=projection and structs.replace(projection, summary=()),
         checks=evidence.checked(result.kernels),
-        device=str(result.run.device),
+        device=text.device(result.run.device, result.run.place),
         workspace=result.run.workspace,
     )
 
@@ -105,7 +105,7 @@ def _suite(asked: Compare) -> answers.Comparison:
         winner=None,
         fast_p=result.fast_p,
         problems=sorted(result.problems, key=lambda problem: problem.verdict == "correct"),
-        device=str(result.device) if result.device else None,
+        device=text.device(result.device, result.place) if result.device else None,
         workspace=result.workspace,
     )
 
@@ -134,7 +134,7 @@ def analyze(asked: Analyze) -> answers.Analysis:
         full_result=str(Path(result.run.workspace, "analyze_report.json")),
         kernel_id=rows[0].kernel_id,
         kernel_results=rows,
-        device=str(result.run.device),
+        device=text.device(result.run.device, result.run.place),
         workspace=result.run.workspace,
     )
 
@@ -142,18 +142,18 @@ def analyze(asked: Analyze) -> answers.Analysis:
 def create_kernel_config(asked: CreateKernelConfig) -> answers.KernelConfig:
     path = _source(asked.kernel_path, asked.working_dir)
     given = asked.testcase_command, asked.compile_command, asked.working_dir
-    text = _yaml({"kernel": _entry(asked.kernel_id, path, asked.kernel_type, *given)})
-    if len(text.encode()) > _LONGEST_CONFIG:
+    content = _yaml({"kernel": _entry(asked.kernel_id, path, asked.kernel_type, *given)})
+    if len(content.encode()) > _LONGEST_CONFIG:
         raise UsageError(f"the config is over {_LONGEST_CONFIG} bytes; put its commands in scripts")
     target = absolute(asked.output_path) if asked.output_path else None
     if target and os.path.lexists(target):
         raise UsageError(f"output_path: {target} exists; name a new file")
     if target:
-        files.write_whole(target, text.encode())
+        files.write_whole(target, content.encode())
     return answers.KernelConfig(
         summary=["Pass the file as kernel_config." if target else "Nothing was written."],
         warnings=[] if os.path.isfile(path) else [f"there is no file {path}"],  # noqa: PTH113
-        config_content=text,
+        config_content=content,
         usage=f"kernscope analyze -k {shlex.quote(str(target or 'FILE'))}",
         saved_to=str(target) if target else None,
     )

@@ -114,6 +114,7 @@ def _answer(result: BenchmarkResult, folder: Path) -> answers.Benchmark:
         model=result.model,
         errors=list(result.errors),
         workspace_dir=str(folder),
+        place=str(result.place) if result.place else None,
         execution_time=result.execution_time,
         concurrency=result.concurrency,
         throughput=result.throughput,
