@@ -516,6 +516,14 @@ def test_no_job_outlives_the_server(ending, status):
         assert all(json.loads(line)["jsonrpc"] for line in server.stdout)
 
 
+def test_a_client_that_has_stopped_reading_is_no_error():
+    with mcp_client.started(".") as server:
+        server.stdout.close()
+        print(json.dumps(HELLO), file=server.stdin, flush=True)
+        server.stdin.close()
+        assert server.wait(mcp_client.SECONDS) == 0
+
+
 def test_a_job_that_ignores_the_interruption_is_killed(monkeypatch):
     monkeypatch.setattr(jobs, "_GRACE_SECONDS", 0.3)
     script = "trap '' INT\n" + Path(endless()["testcase_command"][1]).read_text()

@@ -54,6 +54,7 @@ def main(request: str, replies: str, lifeline: str, verbose: str) -> None:
 def _interrupt_when_closed(lifeline: int) -> None:
     """Have Linux send this group a Ctrl-C when the server closes the pipe, or dies."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGINT)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)

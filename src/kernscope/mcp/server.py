@@ -39,8 +39,12 @@ def serve(transport: Transport, *, verbose: bool = False) -> bool:
 
 
 async def over_stdio(server: Server[Any]) -> None:
-    async with stdio_server() as (reading, writing):
-        await server.run(reading, writing, server.create_initialization_options())
+    try:
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
+    except Exception as error:  # a group, which Python 3.10 cannot name
+        if not all(isinstance(each, BrokenPipeError) for each in getattr(error, "exceptions", [0])):
+            raise
 
 
 async def _serve(transport: Transport, jobs: Jobs) -> bool:
