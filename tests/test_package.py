@@ -36,6 +36,7 @@ from kernscope.judge.nursery import Nursery
 from kernscope.present.text import short_name
 from kernscope.process import extras
 from kernscope.process.children import Child
+from kernscope.remote import kit
 
 DEMO = {"reference": "correct", "fused": "correct", "tiled": "incorrect"}
 TRACE = FIXTURES / "h100_graph_eager.json.gz"
@@ -94,6 +95,12 @@ def wheel(tmp_path_factory):
 @pytest.fixture(scope="module")
 def bare(wheel, tmp_path_factory):
     return installing.Environment(tmp_path_factory.mktemp("bare"), wheel)
+
+
+def test_what_another_system_is_lent_has_the_declared_versions(wheel):
+    lines = installing.metadata_of(wheel).get_all("Requires-Dist")
+    declared = {f"{each.name}{each.specifier}" for each in map(Requirement, lines)}
+    assert {f"{name.lower()}>={lent.least}" for name, lent in kit.PACKAGES.items()} <= declared
 
 
 def test_the_wheel_has_every_source_and_nothing_else(wheel):
@@ -160,11 +167,13 @@ def test_without_extras_what_needs_none_works(bare):
     ("extra", "words"),
     [
         ("torch", "compare problems/a.py candidates/a.py"),
+        ("torch", "compare --suite problems --candidates candidates -o ."),
         ("torch", "analyze problems/a.py"),
         ("torch", "op --api 'from torch import neg' --input [4] input float32"),
         ("torch", f"extract {shlex.quote(str(TRACE))}"),
         ("torch", "extract --op aten::mm -- python problems/a.py"),
         ("parquet", f"report {shlex.quote(str(TRACE))} -o tables --format parquet"),
+        ("ray", "compare problems/a.py candidates/a.py -e ray"),
         ("mcp", "mcp"),
         ("serving", "benchmark vllm --model m"),
     ],
@@ -177,7 +186,7 @@ def test_without_its_extra_a_command_names_it_and_leaves_nothing(extra, words, b
     assert (done.returncode, done.stdout) == (3, ""), done.stderr
     (line,) = done.stderr.splitlines()
     assert f"extra [{extra}]" in line
-    assert sorted(map(str, Path().glob("*/*"))) == ["candidates/a.py", "problems/a.py"]
+    assert sorted(map(str, Path().iterdir())) == ["candidates", "problems"]
 
 
 def test_the_op_examples_run():
