@@ -1,8 +1,8 @@
 """`extract` on running programs. Triton's kernels run in its interpreter."""
 
-import importlib.util
 import os
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -10,6 +10,7 @@ import torch
 from extracting import OPERATORS_APP, TRITON_APP, extracted, judged, printed_by, variant
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.version import Version
 from support import absent, cli, write
 
 from kernscope.collect.capture import running
@@ -90,8 +91,8 @@ EXOTIC = """
 def triton(monkeypatch):
     if folder := os.environ.get("KERNSCOPE_TEST_TRITON"):
         monkeypatch.setenv("PYTHONPATH", folder, prepend=os.pathsep)
-    elif not importlib.util.find_spec("triton"):
-        absent("Triton, or a folder that has it in KERNSCOPE_TEST_TRITON")
+    elif not any(Version(each.version) >= Version("3.6") for each in distributions(name="triton")):
+        absent("Triton 3.6 or later, or a folder that has it in KERNSCOPE_TEST_TRITON")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
 
 

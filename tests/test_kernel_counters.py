@@ -348,6 +348,7 @@ def test_a_function_is_counted_for_one_call_on_fresh_inputs_as_it_was_tuned():
         for at, (name, us) in enumerate(launches, 1)
     ]
     write("site/triton/runtime/autotuner.py", TUNER)
+    write("site/triton/__init__.py", "")  # or an installed Triton would come first
     env = {
         "PYTHONPATH": os.pathsep.join([str(STAND_INS / "npu"), f"{Path.cwd()}/site", *sys.path]),
         "PATH": f"{STAND_INS / 'bin'}:{os.environ['PATH']}",
