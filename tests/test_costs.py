@@ -203,6 +203,8 @@ def test_signatures_agree_with_pytorchs_schemas():
         if rule.signature and schemas:
             checked += 1
             ours = rule.signature.split()
+            if torch.__version__ < "2.13" and ours[-1] in ("out_dtype", "pages"):
+                ours.pop()  # an older torch may end before it
             assert any(
                 len(schema.arguments) >= len(ours)
                 and all(
