@@ -25,7 +25,7 @@ class Cluster:
         self.env = {**_ON_LOOPBACK, **token, "RAY_TMPDIR": self._folder.name}
         self._process = subprocess.Popen(
             [sys.executable, "-u", __file__],
-            env={**os.environ, **self.env},
+            env={**os.environ, **self.env, "TMPDIR": self._folder.name},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

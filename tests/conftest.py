@@ -16,7 +16,8 @@ from kernscope.hardware import devices
 from kernscope.judge import nursery
 
 LONGEST = (
-    "corpus", "extract", "real_servers", "pages", "compare", "capture", "benchmark", "package",
+    "corpus", "ray", "extract", "real_servers", "containers", "workers", "mcp", "compat",
+    "pages", "compare", "capture", "benchmark", "package",
     "tolerance", "nvidia_collector",
     "suite", "roof_kernels", "kernel_counters", "collectors", "functions", "declarations",
     "amd_collector", "op", "trace_reading", "programs", "report", "report_counters",
@@ -83,6 +84,24 @@ def libcupti(tmp_path_factory):
     flags = ["-shared", "-fPIC", f"-I{cuda_headers('cupti.h')}", "-o", library]
     subprocess.run(["cc", STAND_INS / "cupti.c", *flags], check=True)
     return library
+
+
+@pytest.fixture
+def mark(monkeypatch, tmp_path):
+    """A function that lists the processes which this test started, and which still run."""
+    monkeypatch.setenv("KERNSCOPE_TEST_MARK", str(tmp_path))
+
+    def survivors():
+        found = []
+        for environ in Path("/proc").glob("[0-9]*/environ"):
+            try:
+                if f"KERNSCOPE_TEST_MARK={tmp_path}\0".encode() in environ.read_bytes():
+                    found.append(int(environ.parent.name))
+            except OSError:
+                continue
+        return found
+
+    return survivors
 
 
 @pytest.fixture(autouse=True)

@@ -21,6 +21,8 @@ from support import (
     write,
 )
 
+import kernscope
+
 SLOW_DOUBLING = DOUBLING.replace("return x * 2", "import time; time.sleep(0.02); return x * 2")
 FAILURES = {
     "tail": ("y = x * 2; y[96:] += 1; return y", "incorrect", "256 of 6,400 elements"),
@@ -340,3 +342,13 @@ def test_a_first_file_that_is_not_the_baseline_is_judged_by_its_new_model():
         "compare", both, write("reference.py", DOUBLING), "--baseline", 1, "--no-perf", "--json"
     )
     assert kernel_results(done.stdout)["both"]["verdict"] == "incorrect"
+
+
+@pytest.mark.parametrize("warmup", [None, 0])
+def test_constant_inputs_are_checked_whether_or_not_the_first_call_is_timed(warmup):
+    constant = DOUBLING.replace("torch.randn(100, 64)", "torch.linspace(-3, 3, 640)")
+    files = [write("reference.py", constant), candidate("wrong.py", "return x.abs() * 2")]
+    files.append(candidate("right.py", "return x + x"))
+    _, wrong, right = kernscope.compare(files, warmup=warmup, budget=0.05).kernels
+    assert (wrong.verdict, wrong.failing_inputs, right.verdict) == ("incorrect", "own", "correct")
+    assert "own" in right.checks.inputs

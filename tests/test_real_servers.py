@@ -7,10 +7,10 @@ import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 from statistics import mean
 
+import images
 import pytest
 import serving
 from support import COMMAND, ROOT, STAND_INS, absent, cli, eventually, need, write
@@ -19,24 +19,6 @@ import kernscope
 
 EXAMPLES = ROOT / "examples/benchmarks"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-@pytest.fixture
-def mark(monkeypatch, tmp_path):
-    """A function that lists the processes which this test started, and which still run."""
-    monkeypatch.setenv("KERNSCOPE_TEST_MARK", str(tmp_path))
-
-    def survivors():
-        found = []
-        for environ in Path("/proc").glob("[0-9]*/environ"):
-            try:
-                if f"KERNSCOPE_TEST_MARK={tmp_path}\0".encode() in environ.read_bytes():
-                    found.append(int(environ.parent.name))
-            except OSError:
-                continue
-        return found
-
-    return survivors
 
 
 @pytest.fixture
@@ -63,45 +45,25 @@ def test_the_cpu_example_runs_on_transformers_serve(model, mark):
 
 
 @pytest.fixture
-def podman(monkeypatch, tmp_path):
+def podman(tmp_path):
     """The keys of a config for an empty image, into which this machine's Python is mounted."""
-    need("podman", "runc")
-    settings = """
-        [containers]
-        default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
-        [engine]
-        runtime = "runc"
-    """
-    monkeypatch.setenv("CONTAINERS_CONF", str(Path(write("containers.conf", settings)).absolute()))
     serving.installed("0.12.0")
-    Path("root/tmp").mkdir(parents=True)
+    Path("root").mkdir()
     shutil.move("bin", "root/stand-in")
-    links = [path for path in Path("/").glob("[bl]i[bn]*") if path.is_symlink()]
-    for link in links:
-        Path("root", link.name).symlink_to(link.readlink())
-    with tarfile.open("image.tar", "w") as archive:
-        archive.add("root", ".")
-    image = f"localhost/kernscope-test-{os.getpid()}"
-    path = "ENV PATH=/stand-in:/usr/bin:/bin"
-    subprocess.run(["podman", "import", "-q", "--change", path, "image.tar", image], check=True)
-    system = {path for path in Path("/").glob("[bl]i[bn]*") if path not in links}
-    folders = {Path("/usr"), *system, Path(sys.base_prefix), Path(sys.prefix), STAND_INS.parent}
     Path("record").touch()
-    mounts = [f"{folder}:{folder}:ro" for folder in sorted(folders)] + [
-        f"{tmp_path}/record:{tmp_path}/record"
-    ]
-    yield {
-        "run_mode": "docker",
-        "docker_image": image,
-        "hf_cache_path": "hub",
-        "container": {"engine": "podman", "extra_args": [f"--volume={mount}" for mount in mounts]},
-    }
-    subprocess.run(["podman", "rmi", "--force", image], check=True, capture_output=True)
+    mounts = images.read_only({*images.SYSTEM, Path(sys.prefix), STAND_INS.parent})
+    mounts.append(f"--volume={tmp_path}/record:{tmp_path}/record")
+    with images.imported("root", "PATH=/stand-in:/usr/bin:/bin") as image:
+        yield {
+            "run_mode": "docker",
+            "docker_image": image,
+            "hf_cache_path": "hub",
+            "container": {"engine": "podman", "extra_args": mounts},
+        }
 
 
 def containers(keys):
-    listing = ["podman", "ps", "--all", "--quiet", "--filter", f"ancestor={keys['docker_image']}"]
-    return subprocess.run(listing, check=True, capture_output=True, text=True).stdout.split()
+    return images.containers(keys["docker_image"])
 
 
 def in_image(keys, script=None, **more):

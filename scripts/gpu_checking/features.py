@@ -28,6 +28,8 @@ OF_TESTS = {
     "gpu.py::*cuda_example": PROGRAMS,
     "gpu.py": FUNCTIONS,
     "gpu_compat.py": "The old names",
+    "gpu_remote.py::*workers": "--workers",
+    "gpu_remote.py": "Ray",
     "gpu_extract.py": EXTRACT,
     "gpu_benchmark.py": "Servers: choosing GPUs, sensors, the eager phase",
     "graph_replays.py": "Traces: shapes of graph replays",

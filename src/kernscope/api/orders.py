@@ -67,17 +67,17 @@ def for_another_system(order: Order) -> tuple[Order, Luggage, dict[str, str | No
     kernels = prepare.outline(config)
     targets = [kernel.target for kernel in kernels] + _targets(order.inputs)
     search = [entry for kernel in kernels for entry in kernel.import_path] + [str(Path.cwd())]
-    modules = [found for target in targets if target and (found := _module_of(target, search))]
+    modules = [found for target in targets if target and (found := _import_root(target, search))]
     files = [Path(target.file) for target in targets if target and target.file]
     files += [Path(source) for kernel in kernels for source in kernel.sources]
     # A file may import or include its neighbours, and a link those of what it points to.
     others = [*files, *(path.parent for file in files for path in (file, file.resolve()))]
-    others += [module if module.is_dir() else module.parent for module in modules]
+    others += modules
     others += [path for kernel in kernels for path in _mentioned(kernel)]
     others += _expanded(_settings_paths(config))
     if isinstance(order.inputs, SavedInputs):
         others.append(Path(order.inputs.file))
-    order = _with_import_path(structs.replace(order, config=config), (m.parent for m in modules))
+    order = _with_import_path(structs.replace(order, config=config), modules)
     return order, Luggage.of((Path(kernel.cwd) for kernel in kernels), others), env
 
 
@@ -91,8 +91,8 @@ def _targets(inputs: Inputs | None) -> list[Target | None]:
     return [inputs.get_inputs] if isinstance(inputs, MadeInputs) else []
 
 
-def _module_of(target: Target, search: list[str]) -> Path | None:
-    """Its top package or its file. One that is installed is for the other system to have."""
+def _import_root(target: Target, search: list[str]) -> Path | None:
+    """The folder that has its module. One that is installed is for the other system to have."""
     name = (target.module or "").partition(".")[0]
     if not name.isidentifier():
         return None
@@ -100,7 +100,7 @@ def _module_of(target: Target, search: list[str]) -> Path | None:
     found = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
     if not (found and found.startswith("/")) or belongs_to_system(Path(found)):
         return None
-    return Path(found)
+    return Path(found).parent
 
 
 def _mentioned(kernel: Kernel) -> Iterator[Path]:

@@ -27,7 +27,7 @@ from kernscope.process import secrecy, variables
 _TORCH, _TABLES = "profiler.torch_profiler", "profiler.tracelens"
 _ALIASES = {"mixed": "prefilldecode", "classic": "pytorch"}
 # Magpie's, for a config with no `envs`. One that has some and no ratio gets exact lengths.
-_RANGE_RATIO = 0.5
+RANGE_RATIO = 0.5
 
 
 def _text(node: Node) -> str | None:
@@ -133,7 +133,7 @@ def read(
     nodes = _file(path, warnings) if path else {}
     envs = nodes["envs"].variables(keep_null=False) if "envs" in nodes else {}
     envs = {name.upper(): node for name, node in envs.items()}
-    envs = envs or {"RANDOM_RANGE_RATIO": yaml_tree.given(_RANGE_RATIO, "the default", "")}
+    envs = envs or {"RANDOM_RANGE_RATIO": yaml_tree.given(RANGE_RATIO, "the default", "")}
     for key, (flag, value) in flags.items():
         holder = envs if key.startswith("envs.") else nodes
         holder[key.removeprefix("envs.")] = yaml_tree.given(value, flag, "its value")

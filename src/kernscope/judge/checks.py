@@ -56,6 +56,18 @@ class Checks:
             if turn:
                 case.first_call_us = turn.called.end_to_end_ns[0] / 1e3
 
+    def own_values(self) -> None:
+        """In place of the first calls, if those were timed on other inputs than the problem's."""
+        if self.fresh_family == "own":
+            return
+        doubted = [c for c in self._table.cases if c.doubted and c.verdict == "inconclusive"]
+        for case in doubted:
+            case.rejected = False
+        self._table.draw([self._seed])
+        self._everyone()
+        for case in doubted:
+            case.settle_doubt()
+
     def fresh_values(self, numbers: range) -> None:
         """By turns at the last call's addresses, and at new ones."""
         for number in numbers:

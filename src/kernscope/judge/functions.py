@@ -120,7 +120,7 @@ class FunctionJudge:
         if timing_first and not self._baseline.rejected:
             self._run.take_device()
             self._stopwatch.time_checked(self._rulings, checks.fresh_family)
-        steps = [] if timing_first else [checks.first_calls]
+        steps = [checks.own_values if timing_first else checks.first_calls]
         steps += [lambda: checks.fresh_values(range(_FRESH_CHECKS)), checks.families]
         steps += [Precision(table, self._rulings).check, checks.guards]
         if self._run.settings.sanitize:

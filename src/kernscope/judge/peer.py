@@ -120,9 +120,7 @@ class Peer:
         return HEADER.size + int(HEADER.unpack_from(self._received)[0])
 
     def _await_exit(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not self._child.has_exited() and time.monotonic() < deadline:
-            time.sleep(0.01)
+        children.await_exit(self._child.has_exited, seconds)
 
     def _died(self) -> PeerError:
         self._await_exit(5)

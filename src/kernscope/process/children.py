@@ -142,6 +142,12 @@ def run(
         return Finished(None if expired.is_set() else status, seconds, tail(output, offset))
 
 
+def await_exit(has_exited: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not has_exited() and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
 def python(module: str, *arguments: object) -> list[str]:
     """An interpreter that runs `main` of one of our modules."""
     root = Path(__file__).parents[2]

@@ -7,6 +7,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import tempfile
 from pathlib import Path
 
 _log = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ class Turn(contextlib.ExitStack):
     def __init__(self, locks: str, accelerator: str | None) -> None:
         """`locks` is a folder. If it is "", all of this user's jobs on the machine take turns."""
         super().__init__()
-        folder = Path(locks or f"/tmp/kernscope-turns-{os.getuid()}")
+        folder = Path(locks or Path(tempfile.gettempdir(), f"kernscope-turns-{os.getuid()}"))
         folder.mkdir(mode=0o700, exist_ok=True)
         self._host = _Room(folder / "cpu", self)
         self._accelerator = _Room(folder / accelerator, self) if accelerator else None

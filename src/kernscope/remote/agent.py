@@ -53,6 +53,7 @@ class _Agent(logging.Handler):
     def serve(self, nursery: Nursery) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._interrupt)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # a Ray worker's children inherit its mask
         logger = logging.getLogger("kernscope")
         logger.setLevel(logging.DEBUG)
         logger.addHandler(self)
@@ -91,13 +92,17 @@ class _Agent(logging.Handler):
         self._output.flush()
 
     def _answer(self, request: Request, nursery: Nursery) -> Reply:
+        if request.place and request.place.environment == "ray":
+            here = structs.replace(request.place, node=socket.gethostname())
+            request = structs.replace(request, place=here)
         try:
             arrived = self._mirror.arriving(request) if self._mirror else request
             return Done(messages.plain(_perform(arrived, nursery)))
+        except (MachineError, OSError, ImportError) as error:
+            where = f"{request.place}: " if request.place else ""
+            return Refused(MachineError.exit_status, f"{where}{error}")
         except KernscopeError as error:
             return Refused(error.exit_status, str(error))
-        except (OSError, ImportError) as error:
-            return Refused(MachineError.exit_status, str(error))
         except Exception as error:
             self._send(Said(logging.DEBUG, traceback.format_exc()))
             return Refused(1, f"internal error: {error!r}; run again with -v for the traceback")
@@ -119,9 +124,6 @@ def _perform(request: Request, nursery: Nursery) -> object:
     if not request.workspace:
         return call()
     turn = None if request.turns is None else Turn(request.turns, request.accelerator)
-    place = request.place
-    if place and place.environment == "ray":
-        place = structs.replace(place, node=socket.gethostname())
     with turn or contextlib.nullcontext():
         return call(
             Site(
@@ -129,6 +131,6 @@ def _perform(request: Request, nursery: Nursery) -> object:
                 nursery=nursery,
                 turn=turn,
                 gpu=request.gpu,
-                place=place,
+                place=request.place,
             )
         )

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import signal
 import socket
+import sys
 import threading
 import time
 import warnings
@@ -57,7 +58,7 @@ class Cluster(Crew):
 
     def nodes(self) -> list[Node]:
         return [
-            Node(node["NodeID"], node["NodeManagerAddress"], node["Resources"])
+            Node(node["NodeID"], node["Resources"])
             for node in ray.nodes()  # type: ignore[no-untyped-call]
             if node["Alive"]
         ]
@@ -72,7 +73,7 @@ class Cluster(Crew):
         fitting = [node for node in known if node.room_for(self.reserved)]
         room = sum(node.room_for(self.reserved) for node in fitting)
         self.size = self._environment.workers or room
-        free = Node("", "", ray.available_resources())
+        free = Node("", ray.available_resources())
         if not free.room_for(self.reserved):
             _log.log(NOTICE, "the Ray cluster is busy, so the job waits for its turn")
         systems = self._systems(fitting, [*kit.CORE, *packages], unless_seen)
@@ -206,10 +207,12 @@ def _connected(address: str) -> Iterator[None]:
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    # Ray prints its news of lost workers, and standard output is for the result alone.
+    with contextlib.redirect_stdout(sys.stderr):
+        try:
+            yield
+        finally:
+            ray.shutdown()
 
 
 def _check_reachable(address: str) -> None:

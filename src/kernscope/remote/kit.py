@@ -121,7 +121,7 @@ def cached(name: str, key: object, fill: Callable[[Path], None]) -> Path:
 
 def copy(source: Path, target: Path, *ignored: str) -> None:
     if source.is_dir():
-        unused = shutil.ignore_patterns("__pycache__", "tests", *ignored)
+        unused = shutil.ignore_patterns("*.opt-?.pyc", "tests", *ignored)
         shutil.copytree(source, target, ignore=unused, ignore_dangling_symlinks=True)
     else:
         shutil.copy2(source, target)

@@ -5,7 +5,6 @@ import contextlib
 import os
 import select
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -113,7 +112,7 @@ class _Agent:
         piece = os.read(self._output, 1 << 20)
         try:
             return self._replies.add(piece) if piece else None
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 
     def hang_up(self) -> None:
@@ -124,10 +123,8 @@ class _Agent:
         """How it ended. It is given time to end its own children first."""
         self.hang_up()
         os.close(self._output)
-        deadline = time.monotonic() + _EXIT_SECONDS
         try:
-            while not self._child.has_exited() and time.monotonic() < deadline:
-                time.sleep(0.01)
+            children.await_exit(self._child.has_exited, _EXIT_SECONDS)
         finally:
             status = self._child.end()
             for command in self._cleanup if status else ():

@@ -18,7 +18,6 @@ _A_LITTLE = 0.001
 
 class Node(NamedTuple):
     id: str
-    name: str
     resources: Resources
 
     def room_for(self, wanted: Resources) -> int:

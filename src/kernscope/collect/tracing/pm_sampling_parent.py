@@ -57,8 +57,7 @@ class CounterWatcher:
         with self._line, self._output:
             while self._listen(deadline):
                 pass
-            while not self._child.has_exited() and time.monotonic() < deadline:
-                time.sleep(0.005)
+            children.await_exit(self._child.has_exited, deadline - time.monotonic())
             warnings = list(filter(None, self._heard.decode(errors="replace").splitlines()))
             if status := self._child.end():
                 said = children.telling_line(children.tail(self._output))

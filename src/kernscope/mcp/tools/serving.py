@@ -12,6 +12,7 @@ from msgspec import structs
 
 import kernscope
 from kernscope.formats import stored_results, table_files
+from kernscope.formats.benchmark_config import RANGE_RATIO
 from kernscope.formats.traces.discovery import TRACES
 from kernscope.mcp import answers
 from kernscope.mcp.arguments import serving
@@ -55,8 +56,6 @@ _IN_A_FILE = {
     "ray_total_num_gpus": "ray_config.total_num_gpus",
     "ray_num_nodes": "ray_config.num_nodes",
 }
-# As for a config that has no `envs`.
-_RANGE_RATIO = 0.5
 
 
 def benchmark(asked: serving.Benchmark) -> answers.Benchmark:
@@ -100,7 +99,7 @@ def _config(asked: serving.Benchmark) -> dict[str, Any]:
             holder = holder.setdefault(section, {})
         holder[key] = value
     if document.get("envs"):  # or to name any variable would make all lengths exact
-        document["envs"] = {"RANDOM_RANGE_RATIO": _RANGE_RATIO} | document["envs"]
+        document["envs"] = {"RANDOM_RANGE_RATIO": RANGE_RATIO} | document["envs"]
     return document
 
 
