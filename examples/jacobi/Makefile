@@ -1,5 +1,6 @@
 # `make` builds jacobi, `make cuda` jacobi-cuda, and `make hip` jacobi-hip, all in OUT.
-OUT ?= .
+# Only `make OUT=DIR` changes it, since a variable of so common a name may be set for anything.
+OUT = .
 MPI ?= 1
 MPICC ?= mpicc
 MPICXX ?= mpicxx

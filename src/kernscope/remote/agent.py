@@ -15,6 +15,7 @@ import socket
 import threading
 import traceback
 import typing
+from pathlib import Path
 
 import msgspec
 from msgspec import structs
@@ -22,6 +23,7 @@ from msgspec import structs
 from kernscope.judge.nursery import Nursery
 from kernscope.judge.run import Site
 from kernscope.model.errors import KernscopeError, MachineError
+from kernscope.process import build_cache
 from kernscope.process.turns import Turn
 from kernscope.remote import messages
 from kernscope.remote.messages import Done, Refused, Reply, Request, Said
@@ -35,14 +37,15 @@ def main(home: str = "") -> None:
         with contextlib.suppress(KeyboardInterrupt, BrokenPipeError), Nursery() as nursery:
             agent.serve(nursery)
     finally:
-        if home and os.getppid() != agent.parent:
-            shutil.rmtree(home, ignore_errors=True)
+        if home:
+            with build_cache.locked(Path(home), wait=False) as is_abandoned:
+                if is_abandoned:
+                    shutil.rmtree(home, ignore_errors=True)
 
 
 class _Agent(logging.Handler):
     def __init__(self, mirror: Mirror | None) -> None:
         super().__init__()
-        self.parent = os.getppid()
         self._mirror = mirror
         self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._input, self._output = os.dup(0), os.fdopen(os.dup(1), "wb")

@@ -1,6 +1,9 @@
 """What a Ray worker runs: an agent, on what was sent along. It needs no kernscope there."""
 
+import contextlib
+import fcntl
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,6 +15,7 @@ from kernscope.remote import parcels
 from kernscope.remote.parcels import Parcel
 
 _GRACE_SECONDS = 25
+_KILLED = 128  # a shell adds the signal to this
 _NOT_SET = "RAY_EXPERIMENTAL_NOSET_"
 
 
@@ -23,8 +27,13 @@ def relay(
         tempfile.TemporaryDirectory(prefix="kernscope-", ignore_cleanup_errors=True) as name,
         tempfile.TemporaryFile() as replies,
         tempfile.TemporaryFile() as errors,
+        contextlib.ExitStack() as closing,
     ):
         home = Path(name).resolve()
+        # While this is held, the agent leaves the folder for us to remove.
+        held = os.open(home, os.O_RDONLY)
+        closing.callback(os.close, held)
+        fcntl.flock(held, fcntl.LOCK_EX)
         parcels.unpack(kit, home / parcels.KIT)
         for parcel in luggage:
             parcels.unpack(parcel, home / parcels.FILES)
@@ -45,6 +54,8 @@ def relay(
 
 def _run(command: list[str], request: bytes, **options: Any) -> int:
     """If this worker is killed, the agent finds its input closed, and ends its job."""
+    # A Ray worker that exits kills its own children outright, so the agent is a grandchild.
+    command = ["/bin/sh", "-c", '"$@"; exit $?', "sh", *command]
     agent = subprocess.Popen(
         command, stdin=subprocess.PIPE, env=_environment(), start_new_session=True, **options
     )
@@ -59,8 +70,9 @@ def _run(command: list[str], request: bytes, **options: Any) -> int:
     try:
         agent.communicate(timeout=_GRACE_SECONDS)
     except subprocess.TimeoutExpired:
-        agent.kill()
-    return agent.wait()
+        os.killpg(agent.pid, signal.SIGKILL)
+    status = agent.wait()
+    return _KILLED - status if status > _KILLED else status
 
 
 def _environment() -> dict[str, str]:
