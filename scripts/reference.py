@@ -5,9 +5,9 @@ differ between versions of Python.
 """
 
 import argparse
-import enum
 import inspect
 import re
+import textwrap
 import types
 import typing
 from collections.abc import Iterable, Iterator
@@ -48,14 +48,14 @@ def _commands() -> Iterator[str]:
             for choice in commands._choices_actions
         ),
     )
-    yield "These flags may stand before a command. Each command takes those of them that it lists."
+    yield "These flags may stand before a command. Each command lists those that it has a use for."
     yield _flags(action for action in parser._actions if action is not commands)
     everywhere = {flag for action in parser._actions for flag in action.option_strings}
     for name, command in commands.choices.items():
         yield f"### kernscope {name}"
         summary, _, examples = command.description.partition("\n\n")
         yield _prose(summary)
-        yield f"```sh\n{inspect.cleandoc(chr(10) + examples)}\n```"
+        yield f"```sh\n{textwrap.dedent(examples)}\n```"
         shown = [action for action in command._actions if action.help != argparse.SUPPRESS]
         general = [action for action in shown if action.dest in ("json", "verbose", "config")]
         yield _flags(action for action in shown if action not in general)
@@ -81,8 +81,8 @@ def _spelling(action: argparse.Action) -> str:
     choices = "{" + ",".join(map(str, action.choices)) + "}" if action.choices else None
     value = str(action.metavar or choices or action.dest.upper())
     if not value.endswith("..."):
-        forms = {0: "", "?": f"[{value}]", "*": f"[{value} ...]", "+": f"{value} ..."}
-        value = forms.get(action.nargs or 0, value) if action.nargs is not None else value
+        forms = {"0": "", "?": f"[{value}]", "*": f"[{value} ...]", "+": f"{value} ..."}
+        value = forms.get(str(action.nargs), value)
     *others, last = action.option_strings or [""]
     return _listed([*others, f"{last} {value}".strip()])
 
@@ -91,19 +91,20 @@ def _functions(functions: Iterable[Any]) -> Iterator[str]:
     yield "## Functions"
     yield "A `PathLike` is a string or a path."
     for function in functions:
-        hints = typing.get_type_hints(function)
+        signature = inspect.signature(function, eval_str=True)
         lines, starred = [], False
-        for p in inspect.signature(function).parameters.values():
+        for p in signature.parameters.values():
             star = p.kind is p.VAR_POSITIONAL
             if p.kind is p.KEYWORD_ONLY and not starred:
                 lines.append("*")
             starred |= star or p.kind is p.KEYWORD_ONLY
             default = "" if p.default is p.empty else f" = {_literal(p.default)}"
-            lines.append(f"{'*' * star}{p.name}: {_type(hints[p.name])}{default}")
+            lines.append(f"{'*' * star}{p.name}: {_type(p.annotation)}{default}")
         arguments = "".join(f"    {line},\n" for line in lines)
         yield f"### {function.__name__}()"
         yield _docstring(function)
-        yield f"```text\n{function.__name__}(\n{arguments}) -> {_type(hints['return'])}\n```"
+        returned = _type(signature.return_annotation)
+        yield f"```text\n{function.__name__}(\n{arguments}) -> {returned}\n```"
 
 
 def _classes(classes: list[type]) -> Iterator[str]:
@@ -117,7 +118,7 @@ def _classes(classes: list[type]) -> Iterator[str]:
         ),
     )
     yield "## Results"
-    yield "All are frozen records. A type that has no heading here is read only by its fields."
+    yield "All are frozen records. A type that has no heading here cannot be imported."
     for cls in classes:
         if issubclass(cls, msgspec.Struct):
             yield f"### {cls.__name__}"
@@ -142,6 +143,8 @@ def _members(cls: type[msgspec.Struct]) -> Iterator[tuple[str, str]]:
 
 
 def _type(hint: Any) -> str:
+    if isinstance(hint, str):  # Python 3.10 leaves the name in tuple["Name", ...] as it is
+        return hint
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         names = [_type(part) for part in parts]
@@ -149,8 +152,6 @@ def _type(hint: Any) -> str:
         return " | ".join(sorted(names, key=lambda name: name == "None"))
     if origin is typing.Literal:
         return " | ".join(map(_literal, parts))
-    if origin is typing.Annotated:
-        return _type(parts[0])
     if origin and origin.__name__ not in ("PathLike", "Callable"):
         return f"{origin.__name__}[{', '.join(map(_type, parts))}]"
     special = {type(None): "None", None: "None", ...: "...", Any: "Any"}
@@ -158,7 +159,7 @@ def _type(hint: Any) -> str:
 
 
 def _literal(value: object) -> str:
-    return repr(value.value if isinstance(value, enum.Enum) else value).replace("'", '"')
+    return repr(value).replace("'", '"')
 
 
 def _docstring(thing: object) -> str:
