@@ -7,7 +7,6 @@ differ between versions of Python.
 import argparse
 import inspect
 import re
-import textwrap
 import types
 import typing
 from collections.abc import Iterable, Iterator
@@ -55,7 +54,7 @@ def _commands() -> Iterator[str]:
         yield f"### kernscope {name}"
         summary, _, examples = command.description.partition("\n\n")
         yield _prose(summary)
-        yield f"```sh\n{textwrap.dedent(examples)}\n```"
+        yield "\n".join(["```sh", *map(str.strip, examples.splitlines()), "```"])
         shown = [action for action in command._actions if action.help != argparse.SUPPRESS]
         general = [action for action in shown if action.dest in ("json", "verbose", "config")]
         yield _flags(action for action in shown if action not in general)

@@ -81,10 +81,11 @@ def commands(line):
 
 
 def refusal(arguments):
-    """A command's name alone is how a sentence speaks of it."""
+    """A sentence may name a command alone. A word in capitals stands for a value."""
+    words = [re.sub(r"^[A-Z]+$", "1", word) for word in arguments]
     try:
         with contextlib.suppress(SystemExit):
-            parse([*arguments, "--help"] if len(arguments) == 1 else arguments)
+            parse([*words, "--help"] if len(words) == 1 else words)
     except UsageError as error:
         return f"kernscope {shlex.join(arguments)}: {error}"
     return None
