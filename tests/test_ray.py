@@ -58,7 +58,8 @@ def noting(folder, name):
     return f"""
         def above(pid):
             return int(open(f"/proc/{{pid}}/stat").read().rpartition(") ")[2].split()[1])
-        line = os.environ["CUDA_VISIBLE_DEVICES"], __file__, above(above(above(os.getppid()))), os.getpid()
+        worker = above(above(above(os.getppid())))
+        line = os.environ["CUDA_VISIBLE_DEVICES"], __file__, worker, os.getpid()
         print("imported")
         print(*line, file=open("{folder}/{name}", "a"), flush=True)
     """
