@@ -11,6 +11,7 @@ from support import ROOT, STAND_INS, cli, eventually, is_gone, kernel_results, n
 
 import kernscope
 from kernscope.hardware import devices
+from kernscope.process import children
 
 
 def config(*kernels, **sections):
@@ -185,6 +186,25 @@ def test_the_vector_add_examples_build_and_pass_where_they_can_run(kind, compile
     runs = {"cpp": True, "cuda": devices.nvidia_gpus(), "hip": devices.amd_gpus()}[kind]
     assert (kernel.verdict == "correct") == (kernel.time_us is not None) == bool(runs)
     assert runs or devices.accelerators() or "needs a GPU" in kernel.reason
+
+
+@pytest.mark.parametrize("has_gpu", [False, True])
+@pytest.mark.parametrize(
+    "said", ["AssertionError: Torch not compiled with CUDA enabled", "0 active drivers ([])"]
+)
+def test_a_testcase_that_finds_no_gpu_is_not_called_wrong(monkeypatch, has_gpu, said):
+    monkeypatch.setattr(
+        devices, "accelerators", lambda: [kernscope.Device(kind="cuda", name="x")] * has_gpu
+    )
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    test = write("test.sh", f"echo '{said}'; exit 1")
+    (kernel,) = kernscope.analyze(test, testcase="sh test.sh").kernels
+    assert kernel.verdict == "inconclusive" and "needs a GPU" in kernel.reason
+
+
+def test_a_python_without_memfd_create_runs_programs(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert children.run(["echo", "heard"], timeout=60).output == "heard\n"
 
 
 def test_the_composable_kernel_example(monkeypatch):

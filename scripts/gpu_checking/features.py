@@ -1,8 +1,4 @@
-"""The rows of the check's table, named after those of the manual's support tables.
-
-`Counters: ...` are in docs/profile.md#support, `Servers: ...` in docs/servers.md, and the rest in
-docs/method.md#what-ran-where.
-"""
+"""The rows of the check's table, named after those of docs/support.md."""
 
 FUNCTIONS = "NVIDIA: functions"
 TRITON = "NVIDIA: Triton, inline CUDA"

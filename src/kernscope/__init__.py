@@ -92,6 +92,7 @@ if TYPE_CHECKING:
         RunInfo,
         ShapeCase,
         Speedup,
+        Stage,
         Timing,
     )
     from kernscope.model.samples import SampledFunction, StackReport
@@ -190,6 +191,7 @@ __all__ = [
     "SkippedOperator",
     "Speedup",
     "StackReport",
+    "Stage",
     "StageAnalysis",
     "StageFiles",
     "SuiteProblem",

@@ -6,6 +6,7 @@ from pathlib import Path
 from kernscope.api.benchmark_traces import EAGER_FOLDER, can_go_eager
 from kernscope.formats.traces.discovery import TRACES
 from kernscope.model.benchmark import BenchmarkPlan
+from kernscope.model.words import counted
 from kernscope.present.benchmark import load_words
 from kernscope.serving import launches
 from kernscope.serving.session import Session
@@ -39,8 +40,9 @@ def _steps(session: Session) -> Iterator[str]:
     started = session.setup and not session.kept
     yield f"{'Start the server, and wait for' if started else 'Check'} {session.url}/health."
     for concurrency in load.concurrency:
+        warmups = counted(load.warmup_count(concurrency), "request")
         yield (
-            f"With {concurrency} in flight, send {load.warmup_count(concurrency):,} requests to "
+            f"With {concurrency} in flight, send {warmups} to "
             f"warm up and measure {load.count(concurrency):,}, of {load_words(load)}."
         )
     if config.profile:

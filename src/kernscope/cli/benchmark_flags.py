@@ -72,7 +72,7 @@ def _serving(parser: argparse.ArgumentParser) -> None:
     add(
         "--random-range-ratio",
         metavar="R",
-        help="lengths vary from R times those; 1 is exact (default 0.5)",
+        help="lengths vary from R times those; 1 is exact (default 0.5, or 1 if a file has envs)",
     )
     add("--num-prompts", metavar="N", help="requests to measure (default: 10 for each in flight)")
     add("--num-warmups", metavar="N", help="requests before those (default: 2 for each in flight)")

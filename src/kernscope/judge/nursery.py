@@ -78,7 +78,7 @@ class Parent:
     def __init__(self, cwd: str, env: Mapping[str, str]) -> None:
         self._link, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._link.settimeout(START_SECONDS)
-        self._output = os.fdopen(os.memfd_create("output"), "rb+")
+        self._output = children.output_file(None)
         with theirs:
             self._child = launch([theirs.fileno()], cwd=cwd, env=env, output=self._output)
         self.alive = True

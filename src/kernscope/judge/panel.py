@@ -8,7 +8,6 @@ Only one of them runs at a time once the kernels are imported; the others are st
 """
 
 import contextlib
-import fcntl
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +24,7 @@ from kernscope.judge.peer import Peer, PeerError
 from kernscope.judge.run import Run
 from kernscope.model.device import VENDORS
 from kernscope.model.errors import MachineError, UsageError
+from kernscope.process import children
 
 _log = logging.getLogger(__name__)
 
@@ -50,11 +50,9 @@ class Panel(contextlib.AbstractContextManager["Panel"]):
         self._referee: Peer | None = None
         self._workers: dict[str, Peer] = {}
         self._ungreeted: set[Peer] = set()
-        self._exchange = os.memfd_create(
-            "kernscope-exchange", os.MFD_ALLOW_SEALING | os.MFD_CLOEXEC
-        )
+        self._exchange = children.memory_file("kernscope-exchange")
         self._closing.callback(os.close, self._exchange)
-        fcntl.fcntl(self._exchange, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        children.forbid_shrinking(self._exchange)
 
     def __exit__(self, *_: object) -> None:
         peers = [peer for peer in (self._referee, *self._workers.values()) if peer]

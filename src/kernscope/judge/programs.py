@@ -38,7 +38,8 @@ _NEVER_RAN = re.compile(
 )
 _NO_DEVICE = re.compile(
     r"no (CUDA|ROCm)-capable device|driver version is insufficient|no NVIDIA driver"
-    r"|hipError(No|Invalid)Device|invalid device ordinal",
+    r"|hipError(No|Invalid)Device|invalid device ordinal|No (CUDA|HIP) GPUs are available"
+    r"|not compiled with CUDA|0 active drivers",
     re.IGNORECASE,
 )
 
@@ -236,8 +237,8 @@ class ProgramJudge:
         return case.timeable
 
     def _fail(self, case: Case, error: CommandError, when: str = "") -> None:
-        if self._device.kind == "cpu" and _NO_DEVICE.search(error.output):
-            case.reject("inconclusive", f"the testcase needs a GPU, and none is in use: {error}")
+        if _NO_DEVICE.search(error.output if self._device.kind == "cpu" else str(error)):
+            case.reject("inconclusive", f"the testcase needs a GPU, and found none: {error}")
         else:
             verdict_given = error.status is not None and error.status > 0
             verdict_given &= not _NEVER_RAN.search(children.telling_line(error.output))

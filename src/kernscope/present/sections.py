@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from rich.console import Console
 
 from kernscope.analysis.kernel_names import short_name
+from kernscope.model.words import counted
 from kernscope.present import text
 from kernscope.present.cells import Cell, named
 from kernscope.present.text import plain
@@ -71,7 +72,7 @@ def top_of(title: str, shown: int, rows: Sized) -> str:
 
 def show_files(console: Console, files: Sequence[str]) -> None:
     if files:
-        more = f" and {len(files) - 1} more files" if len(files) > 1 else ""
+        more = f" and {counted(len(files) - 1, 'more file')}" if len(files) > 1 else ""
         console.print()
         console.print(plain(f"Wrote {files[0]}{more}"))
 

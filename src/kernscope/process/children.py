@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import signal
 import subprocess
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 _TAIL_BYTES = 1 << 16
 _PR_SET_PDEATHSIG = 1
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_SEAL_SHRINK = 1033, 2
 # The working folder must not shadow torch or kernscope, and kernscope need not be installed.
 _BOOT = """\
 import sys
@@ -162,7 +165,20 @@ def booting(module: str, *, is_kit: bool) -> list[str]:
 
 def output_file(log: Path | None) -> IO[bytes]:
     """`log`, open for appending, or else a file in memory."""
-    return log.open("ab+") if log else os.fdopen(os.memfd_create("output"), "rb+")
+    return log.open("ab+") if log else os.fdopen(memory_file("output"), "rb+")
+
+
+def memory_file(name: str) -> int:
+    """Its descriptor. conda's Pythons have neither `os.memfd_create` nor these numbers."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    descriptor: int = libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
+def forbid_shrinking(descriptor: int) -> None:
+    fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
 
 
 def tail(file: IO[bytes], offset: int = 0) -> str:

@@ -40,11 +40,11 @@ def remedy(extra: str) -> str:
 def lack(extra: str, job: str, otherwise: str = "") -> MachineError:
     """`otherwise` is a way to do without the extra."""
     modules = " and ".join(missing(extra))
-    where, mend = "", remedy(extra)
+    mend = remedy(extra)
     if any(mark.exists() for mark in _CONTAINER_MARKS):
-        where, mend = " in this container", f"use an image that has it, or in this one {mend}"
+        mend = f"use an image that has it, or in this container {mend}"
     mend += f"; or {otherwise}" if otherwise else ""
-    return MachineError(f"{job} needs {modules}, which {sys.executable} lacks{where}; {mend}")
+    return MachineError(f"{job} needs {modules}, which {sys.executable} lacks; {mend}")
 
 
 def require(extra: str, job: str, otherwise: str = "") -> None:
