@@ -202,7 +202,7 @@ def _connected(address: str) -> Iterator[None]:
     except Exception as error:  # Ray raises most kinds here, and its client others
         why = str(error).strip().partition("\n")[0].partition(". ")[0]
         raise MachineError(
-            f"no Ray cluster can be joined at '{address}' ({why}); {_START}"
+            f"no Ray cluster can be joined at '{address}' ({why}); mend that, or {_START}"
         ) from None
     finally:
         if threading.current_thread() is threading.main_thread():
