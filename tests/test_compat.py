@@ -476,6 +476,10 @@ MEANINGS = {
         target=["./app", "-o", "x", "--", "y"], OUTPUT_PATH="rocprof-sys-%tag%-output"
     ),
     "rocprof-sys-sample -f 50 -- ./app": dict(USE_SAMPLING="true", SAMPLING_FREQ="50"),
+    "rocprof-sys-sample -PTDH -o dir -- ./app -PT": dict(
+        PROFILE="true", TRACE="true", USE_AMD_SMI="true", target=["./app", "-PT"]
+    ),
+    "rocprof-sys-run ./app -PT": dict(target=["./app", "-PT"]),
     OP: dict(warmup=0, iterations=100),
     f"{OP} --warmup 3 --iterations 7": dict(warmup=3, iterations=7),
     f"{OP} --budget 1": dict(warmup=0, iterations=None),

@@ -33,6 +33,7 @@ import kernscope
 from kernscope.cli.main import main
 from kernscope.formats import documents
 from kernscope.mcp import answers, catalog, compact, http, jobs, schemas
+from kernscope.mcp.tools.advice import on as advice_on
 from kernscope.model.errors import UsageError
 
 EAGER, REPLAY = (str(FIXTURES / f"h100_graph_{name}.json.gz") for name in ("eager", "replay"))
@@ -97,6 +98,7 @@ def test_report_diff_and_gap_analysis_of_traces(agent):
     assert f"kernels: the first 3 of {len(whole.kernels)}" in before["cut"]
     first = before["operators"][0]
     assert (first["suspect"], first["modelled_savable_us"]) == (True, None)
+    assert first["name"] == whole.operators[0].name and "[" in first["inputs"]  # as extract's `op`
     assert kernscope.report(before["full_result"]).kernels == whole.kernels
     assert Path(before["html"]).stat().st_size
 
@@ -111,9 +113,23 @@ def test_report_diff_and_gap_analysis_of_traces(agent):
     assert Path(gaps["csv_file"]).read_text().startswith("Name,Calls")
 
 
+def test_advice_leaves_out_operators_with_next_to_nothing_to_gain():
+    trace = kernscope.report(path := str(shared("traces/h100_qwen_shapes.json.gz")))
+    gains = [row.savable_us / trace.total_us for row in trace.operators if row.savable_us]
+    suggestions = advice_on(path).suggestions
+    assert len(suggestions) == sum(gain > 0.01 for gain in gains) < len(gains)
+    assert suggestions[0].suggestion.startswith("Extract aten::_flash_attention_forward,")
+
+
 def test_counters_keep_their_reasons_and_give_advice(agent):
-    answer = agent.call("report", path=COUNTERS, kernel=["spilling"])
+    overview = agent.call("report", path=COUNTERS, top_k=100)
+    first, *others = overview["counters"]
+    assert first["metrics"] and all(each["avg"] is not None for each in first["metrics"].values())
+    assert not any("metrics" in each for each in others) and "measured" in overview["cut"][0]
+    (index,) = (each["index"] for each in overview["counters"] if each["name"] == "spilling")
+    answer = agent.call("report", path=COUNTERS, kernel=[index])
     (kernel,) = answer["counters"]
+    assert "spilling" in kernel["name"] and "cut" not in answer
     assert kernel["metrics"]["memory.atomic_latency"]["avg"] is None
     assert "no counter" in kernel["metrics"]["memory.atomic_latency"]["reason"]
     advice = agent.call("suggest_optimizations", analysis_result=json.dumps(answer))
@@ -188,6 +204,12 @@ def test_from_a_live_run_to_a_verdict_whatever_the_kernels_print(agent):
     assert counts == sorted(set(counts)) and len({words for _, words in call.progress}) > 1
 
 
+def test_extract_says_why_a_program_failed(agent):
+    program = ["sh", "-c", "echo no such layer >&2; exit 1"]
+    found = agent.call("extract", program=program, op=["aten::mm"], output_dir=here())
+    assert (found["passed"], found["summary"][-1]) == (False, "The program said: no such layer")
+
+
 def test_a_suite(agent):
     for name in ("double", "lonely"):
         write(f"problems/{name}.py", DOUBLING)
@@ -226,7 +248,10 @@ def test_programs_are_found_configured_analyzed_and_compared(agent):
         1,
     )
     # As Magpie's callers do, with empty strings.
-    wrong = agent.call("analyze", **suggested, working_dir=here(), compile_command="")
+    wrong = agent.call(
+        "analyze", **suggested, working_dir=here(), compile_command="", accordo_atol=1
+    )
+    assert any("accordo_ arguments have no effect" in line for line in wrong["warnings"])
     assert (wrong["passed"], wrong["correctness_state"]) == (False, "FAILED")
     assert Path(wrong["kernel_results"][0]["log"]).is_absolute()
 
@@ -291,6 +316,7 @@ def test_benchmarks_are_run_listed_read_and_compared(agent):
         ("compare", {"kernel_paths": [1]}, "kernel_paths[0]: expected `str`"),
         ("report", {"path": "nothing.json"}, "nothing.json"),
         ("compare", {"kernel_paths": ["a", "b"], "testcase_commands": ["x"]}, "one for each"),
+        ("analyze", {"kernel_config": "k", "correctness_backend": "accordo"}, "in that file"),
         ("profile_metrics", {"command": "true"}, "needs an NVIDIA, AMD or Ascend device"),
         ("suggest_optimizations", {"analysis_result": "{"}, "no full_result"),
         ("benchmark", {"benchmark_config": "a.yaml", "tracelens": True}, "set profiler.tracelens"),
@@ -356,7 +382,7 @@ def test_any_answer_fits_and_loses_its_warnings_last(rows, warnings, length):
     words = "\U0001f600" * length
     metrics = {f"{n}{words}": answers.Reading(avg=None, unit="", reason=words) for n in range(9)}
     kernel = answers.CountedKernel(
-        name=words, dispatch_count=1, duration_us_avg=1 / 3, share=None, metrics=metrics
+        index=0, name=words, dispatch_count=1, duration_us_avg=1 / 3, share=None, metrics=metrics
     )
     whole = answers.Profile(
         summary=["a tie"],

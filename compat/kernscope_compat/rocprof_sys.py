@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from kernscope_compat.flags import Parser, spelt
+from kernscope_compat.flags import Parser, spelt, split
 from kernscope_compat.forwarding import command, forward
 
 _PREFIX = "ROCPROFSYS_"
@@ -154,7 +155,7 @@ def _trace(name: str, words: list[str], *, sampled: bool) -> int:
             "--periods --trace-periods": "record one window, with -w and -d",
         }
     )
-    given, program = parser.flags_and_program(words)
+    given, program = parser.flags_and_program(_unbundled(words))
     if len(given.output) > 2:
         parser.error("-o takes a folder and a prefix; put -- before the program")
     for key, value in zip(("OUTPUT_PATH", "OUTPUT_PREFIX"), given.output, strict=False):
@@ -168,6 +169,13 @@ def _trace(name: str, words: list[str], *, sampled: bool) -> int:
             text = value if isinstance(value, str) else ",".join(value)
             os.environ.update({_PREFIX + key: text for key in keys.split()})
     return _start("trace", given, [], program)
+
+
+def _unbundled(words: list[str]) -> list[str]:
+    """-PTDH is four switches, where argparse would take TDH for the value of -P."""
+    own = split(words)[0] if words and words[0].startswith("-") else []
+    apart = ([f"-{c}" for c in w[1:]] if re.fullmatch("-[TFPDHS]+", w) else [w] for w in own)
+    return [*(flag for flags in apart for flag in flags), *words[len(own) :]]
 
 
 def _parser(name: str, counterpart: str) -> Parser:

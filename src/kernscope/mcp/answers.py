@@ -42,8 +42,12 @@ class Reading(_Record, frozen=True, kw_only=True):
 
 
 class CountedKernel(_Record, frozen=True, kw_only=True):
-    """A device kernel, and what bounds it. `share` is of all kernels' time, from 0 to 1."""
+    """A device kernel, and what bounds it. `share` is of all kernels' time, from 0 to 1.
 
+    `index` is its place by time, which report takes as `kernel`.
+    """
+
+    index: int
     name: str
     dispatch_count: int
     duration_us_avg: float | None
@@ -121,8 +125,13 @@ class TracedKernel(_Record, frozen=True, kw_only=True):
 
 
 class TracedOperator(TracedKernel, frozen=True, kw_only=True):
-    """A `modelled` figure comes from shapes and peaks. It is null without them, or if `suspect`."""
+    """extract takes `name` as `op`, unless the row `is_kernel`, whose operator is not known.
 
+    A `modelled` figure comes from shapes and peaks. It is null without them, or if `suspect`.
+    """
+
+    inputs: str = ""
+    is_kernel: bool = False
     modelled_savable_us: float | None
     modelled_roofline_share: float | None = None
     modelled_bound: Literal["compute", "memory"] | None = None

@@ -28,7 +28,7 @@ candidate.py in that folder, compare the folder, profile_metrics if it is still 
 traces from before and after. A kernel is better only if its verdict is correct and its outcome is \
 faster: a tie is no gain. Read `summary` and `warnings` first. Null means not measured. `cut` says \
 what was left out, and the file `full_result` has it. Relative paths start from the server's \
-folder. Commands are split by shell rules, but no shell runs them. An error may name a flag of the \
+folder. Commands are split by shell rules, but no shell runs them. A remedy may name a flag of the \
 command line: --some-flag is the argument some_flag, -o is output_dir and -k is kernel_config."""
 
 

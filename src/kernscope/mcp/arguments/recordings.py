@@ -40,7 +40,7 @@ class Report(Arguments, frozen=True, kw_only=True):
     rank: Annotated[Whole, about("Only this rank")] = None
     peaks: Annotated[Text, about("A device's name or a file, for the peak rates")] = None
     kernel: Annotated[
-        list[int | str] | None, about("For counters: kernels, by place from 0 or by pattern")
+        list[int | str] | None, about("For counters: kernels, by `index` or by a regex for names")
     ] = None
     dispatch: _Dispatch = None
     metrics: _Metrics = None
@@ -113,7 +113,9 @@ class ProfileMetrics(Arguments, frozen=True, kw_only=True):
     metrics: _Metrics = None
     profile: _Profile = None
     time_only: Annotated[Flag, about("Only the times, from one run")] = None
-    kernel: Annotated[Texts, about("Only kernels whose names match these patterns")] = None
+    kernel: Annotated[Texts, about("Only kernels whose whole names have one of these regexes")] = (
+        None
+    )
     dispatch: _Dispatch = None
     num_replays: Annotated[Count, about("How often to repeat the measurement")] = None
     replay: Annotated[
@@ -135,7 +137,7 @@ class ProfileMetrics(Arguments, frozen=True, kw_only=True):
 
 class SuggestOptimizations(Arguments, frozen=True, kw_only=True):
     """Say what bounds each kernel and what to change, with the evidence from hardware counters.
-    For a trace, it names the operators with the most time to gain. Nothing is run.
+    For a trace, it names the operators that could save over 1 % of the time. Nothing is run.
     """
 
     analysis_result: Annotated[

@@ -21,6 +21,7 @@ from kernscope.model.words import counted
 from kernscope.present import text
 from kernscope.present.trace_summary import operator_label
 
+_LEAST_GAIN = 0.01
 _NO_COUNTERS = (
     "No hardware counters say what bounds a kernel here. On an accelerator, profile_metrics "
     "collects them, and so does compare with `counters`."
@@ -98,12 +99,13 @@ def _obstacles(result: Result) -> Iterator[str]:
 
 
 def _far_from_roofline(trace: TraceReport) -> Iterator[Suggestion]:
-    rows = [row for row in trace.operators if row.savable_us and not row.suspect]
+    least = _LEAST_GAIN * trace.total_us
+    rows = [row for row in trace.operators if (row.savable_us or 0) > least and not row.suspect]
     for row in sorted(rows, key=lambda row: -(row.savable_us or 0)):
         yield Suggestion(
             kernel=operator_label(row),
             category="below_roofline",
-            suggestion="Extract this operator, and compare a candidate with it.",
+            suggestion=f"Extract {row.name}, and compare a candidate with it.",
             evidence=f"Modelled, not measured: it reaches {text.percent(row.roofline_share)} of "
             f"its {row.bound} roofline, so at most {text.duration(row.savable_us)} of its "
             f"{text.duration(row.total_us)} could go.",

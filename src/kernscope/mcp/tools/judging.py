@@ -1,6 +1,7 @@
 """`compare`, `analyze` and `create_kernel_config`."""
 
 import hashlib
+import logging
 import os
 import shlex
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ _ACCORDO = (
 )
 _LONGEST_CONFIG = 8000
 
+_log = logging.getLogger(__name__)
+
 
 def compare(asked: Compare) -> answers.Comparison:
     if asked.suite or asked.candidates:
@@ -61,6 +64,7 @@ def compare(asked: Compare) -> answers.Comparison:
     projection = result.projection  # whose sentences are in the summary
     return answers.Comparison(
         **views.opening(result),
+        cut=_without_metrics(result.kernels),
         full_result=str(Path(result.run.workspace, "compare_report.json")),
         winner=result.winner,
         baseline=result.baseline,
@@ -131,6 +135,7 @@ def analyze(asked: Analyze) -> answers.Analysis:
     return answers.Analysis(
         **views.opening(result),
         **{name: first[name] for name in (*states, "score", "errors")},
+        cut=_without_metrics(result.kernels),
         full_result=str(Path(result.run.workspace, "analyze_report.json")),
         kernel_id=rows[0].kernel_id,
         kernel_results=rows,
@@ -201,9 +206,12 @@ def _keywords(asked: Judging, entries: list[Json]) -> Json:
     if not (document := {name: section for name, section in sections.items() if section}):
         return keywords
     role = "kernel_config" if entries else "config"
-    if role in keywords:
+    # A kernel config's own backends would win over those of a `config`.
+    for name in (name for name in (role, "kernel_config") if name in keywords):
         what = "paths and commands" if entries else "the backends"
-        raise UsageError(f"{role} cannot be combined with {what}; put them in that file")
+        raise UsageError(f"{name} cannot be combined with {what}; put them in that file")
+    if accordo and asked.correctness_backend != "accordo":
+        _log.warning("the accordo_ arguments have no effect unless correctness_backend is accordo")
     content = _yaml(document).encode()
     file = Home(asked.output_dir).path / f"{role}_{hashlib.sha256(content).hexdigest()[:12]}.yaml"
     files.write_whole(file, content)
@@ -214,6 +222,10 @@ def _keywords(asked: Judging, entries: list[Json]) -> Json:
 
 def _yaml(document: Json) -> str:
     return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=10_000)
+
+
+def _without_metrics(kernels: Sequence[KernelResult]) -> list[str]:
+    return ["kernel_results.counters.metrics: left out"] * any(k.profile for k in kernels)
 
 
 def _judged(

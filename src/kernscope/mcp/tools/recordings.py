@@ -17,7 +17,7 @@ from kernscope.mcp.tools.saving import Home, absolute, save
 from kernscope.model.profile import ProfileResult
 from kernscope.model.program import ProgramReport
 from kernscope.model.settings import EXTRACT_DIR
-from kernscope.model.trace_report import TraceReport
+from kernscope.model.trace_report import BY_NAME, OperatorRow, TraceReport
 from kernscope.model.words import counted
 from kernscope.present.pages.blocks import Document
 from kernscope.present.sections import Table
@@ -38,7 +38,7 @@ def report(asked: recordings.Report) -> answers.Report:
     )
     answer = answers.Report(
         **views.opening(page),
-        cut=views.without_metrics("counters", counters),
+        cut=[views.first_metrics_only("counters")] if counters and not chosen else [],
         full_result=home.keep("report", result),
         kind=page.kind,
         counters=counters,
@@ -55,20 +55,23 @@ def _rows(page: Document) -> Iterator[dict[str, str]]:
             yield title | {name: str(cell) for name, cell in zip(table.columns, row, strict=True)}
 
 
+def _operator(row: OperatorRow) -> answers.TracedOperator:
+    is_kernel = row.origin in BY_NAME
+    return answers.TracedOperator(
+        name=views.name_of(row.name) if is_kernel else row.name,
+        inputs=operator_label(row).removeprefix(row.name).strip() if row.input_dims else "",
+        is_kernel=is_kernel,
+        calls=row.calls,
+        total_us=row.total_us,
+        share=row.share,
+        modelled_savable_us=row.savable_us,
+        modelled_roofline_share=row.roofline_share,
+        modelled_bound=row.bound,
+        suspect=row.suspect,
+    )
+
+
 def _with_trace(answer: answers.Report, trace: TraceReport) -> answers.Report:
-    operators = [
-        answers.TracedOperator(
-            name=operator_label(row),
-            calls=row.calls,
-            total_us=row.total_us,
-            share=row.share,
-            modelled_savable_us=row.savable_us,
-            modelled_roofline_share=row.roofline_share,
-            modelled_bound=row.bound,
-            suspect=row.suspect,
-        )
-        for row in (trace.operators if has_operators(trace) else ())
-    ]
     kernels = [
         answers.TracedKernel(
             name=views.name_of(row.name), calls=row.calls, total_us=row.total_us, share=row.share
@@ -85,7 +88,7 @@ def _with_trace(answer: answers.Report, trace: TraceReport) -> answers.Report:
         total_us=trace.total_us,
         devices=list(trace.devices),
         stages=stages,
-        operators=operators,
+        operators=list(map(_operator, trace.operators)) if has_operators(trace) else [],
         kernels=kernels,
     )
 
@@ -122,7 +125,7 @@ def extract(asked: recordings.Extract) -> answers.Extraction:
     home = Home(str(parent))
     keywords = asked.keywords("program op top imports shapes_from")
     result = kernscope.extract(asked.trace, output_dir=parent, **keywords)
-    folder = home.new_folder("extract")
+    folder, said = home.new_folder("extract"), ""
     if asked.program:
         with Path("/proc/self/fd/1").open("rb") as output:  # a file, which the program shared
             said = secrecy.Secrets(os.environ).hide(children.tail(output))
@@ -131,6 +134,8 @@ def extract(asked: recordings.Extract) -> answers.Extraction:
     summary = [f"Extracted {counted(len(problems), 'problem')}."]
     summary += ["savable_us is modelled, not measured."] * any(p.savable_us for p in problems)
     summary += (f"{name} gave no problem." for name in result.missing)
+    if not result.passed and (line := children.telling_line(said)):
+        summary.append(f"The program said: {line}")
     summary += (
         f"Next: edit {Path(first.folder, CANDIDATE)}, and call compare with its folder as "
         "kernel_paths."
@@ -192,7 +197,7 @@ def profile_metrics(asked: recordings.ProfileMetrics) -> answers.Profile:
     kernels = views.counted_kernels(result, None if chosen else 1)
     return answers.Profile(
         **views.opening(result),
-        cut=views.without_metrics("kernels", kernels),
+        cut=[] if chosen else [views.first_metrics_only("kernels")],
         full_result=home.keep("profile", result),
         device=result.gpu.name,
         runs=result.runs,

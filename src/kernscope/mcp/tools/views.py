@@ -1,6 +1,6 @@
 """The parts of results that several answers have."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from kernscope.analysis.kernel_names import short_name
@@ -26,16 +26,19 @@ def name_of(kernel: str) -> str:
 
 
 def counted_kernels(profile: ProfileResult | None, detailed: int | None) -> list[CountedKernel]:
-    """Only the first `detailed` have their metrics, or with None, all."""
+    """The first `detailed` have their measured metrics. With None, all have every metric."""
     if profile is None:
         return []
     diagnoses = {diagnosis.index: diagnosis for diagnosis in profile.diagnoses}
     rows = []
     for place, kernel in enumerate(profile.kernels):
         found = diagnoses.get(kernel.index)
-        metrics = kernel.metrics if detailed is None or place < detailed else {}
+        metrics = kernel.metrics
+        if detailed is not None:
+            metrics = {n: v for n, v in metrics.items() if place < detailed and v.avg is not None}
         rows.append(
             CountedKernel(
+                index=kernel.index,
                 name=name_of(kernel.name),
                 dispatch_count=kernel.dispatch_count,
                 duration_us_avg=kernel.duration_us.avg if kernel.duration_us else None,
@@ -58,10 +61,11 @@ def counted_kernels(profile: ProfileResult | None, detailed: int | None) -> list
     return rows
 
 
-def without_metrics(place: str, rows: Iterable[CountedKernel]) -> list[str]:
-    remedy = "`kernel` or `metrics` chooses which to give"
-    lacking = any(not row.metrics for row in rows)
-    return [f"{place}.metrics: left out for some kernels; {remedy}"] * lacking
+def first_metrics_only(place: str) -> str:
+    return (
+        f"{place}.metrics: only the first kernel's, and only those that were measured; "
+        "`kernel` or `metrics` chooses others from a program or a recording"
+    )
 
 
 def change_of(change: Change, *, with_metrics: bool = False) -> Changed:
