@@ -239,7 +239,8 @@ def test_inline_extensions_of_one_name_are_kept_apart():
         import ctypes
         from torch.utils.cpp_extension import load_inline
         source = 'extern "C" int factor() {{ return {}; }}'
-        path = load_inline("same", source, is_python_module=False, no_implicit_headers=True)
+        quickly = {{"no_implicit_headers": True}} if torch.__version__ >= "2.8" else {{}}
+        path = load_inline("same", source, is_python_module=False, **quickly)
         factor = ctypes.CDLL(path).factor
     """
     files = [candidate(f"by{n}.py", "return x * factor()", prelude.format(n)) for n in (2, 3)]

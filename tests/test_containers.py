@@ -37,8 +37,9 @@ def image(monkeypatch):
     for spec in filter(None, map(importlib.util.find_spec, TORCH)):
         path = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
         mounts.append(f"--volume={path}:/site/{path.name}:ro")
-    beside = Path(importlib.util.find_spec("torch").origin).parents[1] / "nvidia"
-    mounts += [f"--volume={beside}:/site/nvidia:ro"] * beside.exists()
+    for name in ("nvidia", "cusparselt"):
+        beside = Path(importlib.util.find_spec("torch").origin).parents[1] / name
+        mounts += [f"--volume={beside}:/site/{name}:ro"] * beside.exists()
     write("root/bin.d/python3", f'#!/bin/sh\nexec {Path(sys.executable).resolve()} -S "$@"\n', True)
     # An older kernscope in the image must not be the one that judges.
     write("root/site/kernscope/__init__.py", "raise SystemExit('this is the old one')")

@@ -10,9 +10,15 @@ from msgspec import structs
 from workloads import workload
 
 from kernscope.analysis.counters.choice import chosen_rows, dispatch_ranges, matching
+from kernscope.analysis.kernel_names import short_name
 from kernscope.model.errors import UsageError
 
 NAMES = ["gemm", "gemm_tail", "void add<4>(float*)", "copy[2", "axb", "a.b"]
+
+
+def test_a_kernel_is_found_by_the_name_that_a_report_prints():
+    long = "Cijk_Ailk_Bljk_BBS_BH_Bias_HA_S_SAV_UserArgs_MT256x224x64_MI16x16x1_SN_LDSB1_AFC1"
+    assert short_name(long) not in long and matching(["gemm", long], short_name(long)) == [1]
 
 
 @st.composite

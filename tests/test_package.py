@@ -167,7 +167,7 @@ def test_without_extras_what_needs_none_works(bare):
     ("extra", "words"),
     [
         ("torch", "compare problems/a.py candidates/a.py"),
-        ("torch", "compare --suite problems --candidates candidates -o ."),
+        ("torch", "compare --suite problems --candidates candidates"),
         ("torch", "analyze problems/a.py"),
         ("torch", "op --api 'from torch import neg' --input [4] input float32"),
         ("torch", f"extract {shlex.quote(str(TRACE))}"),

@@ -1,10 +1,9 @@
 """`kernscope.compare_suite`."""
 
 import contextlib
+import functools
 import hashlib
 import logging
-import shutil
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,21 +14,19 @@ from msgspec import structs
 from kernscope.analysis import suite
 from kernscope.api import dispatch, naming, options, reproduce
 from kernscope.api.arguments import PathLike
-from kernscope.api.compare import publish, run_comparison
+from kernscope.api.compare import run_comparison
 from kernscope.api.dispatch import Errand
 from kernscope.api.orders import Order
-from kernscope.formats import documents, suite_folder
+from kernscope.api.suite_run import SuiteRun
+from kernscope.formats import suite_folder
 from kernscope.formats.junit import suite_junit_xml
-from kernscope.formats.suite_folder import Done, Progress
 from kernscope.judge import sources
-from kernscope.model.errors import KernscopeError, UsageError
-from kernscope.model.results import CompareResult, Interrupted
+from kernscope.model.errors import UsageError
+from kernscope.model.results import Interrupted
 from kernscope.model.settings import Cache
 from kernscope.model.suite import SuiteProblem, SuiteResult
 from kernscope.model.version import VERSION
-from kernscope.process import build_cache, files
-from kernscope.process.workspace import Workspace
-from kernscope.remote.crew import LostError
+from kernscope.process import files
 
 _log = logging.getLogger(__name__)
 
@@ -106,83 +103,38 @@ def compare_suite(
     flags = reproduce.options(
         config=config, environment=environment, docker_image=docker_image, ray_address=ray_address
     )
-    opened: dict[str, Workspace] = {}
 
-    def errand(name: str) -> Errand:
-        def open_workspace() -> Workspace:
-            if name in opened:  # it is tried again
-                opened[name].discard()
-            opened[name] = Workspace.new(folder / "problems" / name, "compare")
-            return opened[name]
-
+    def order(name: str) -> Order:
         shown = [reproduce.short_path(str(path)) for path in pairs[name]]
-        own = structs.replace(
-            loaded,
-            kernels=naming.specs(shown, numbered=True, kind=None, testcase=None),
-            warnings=list(loaded.warnings),
-        )
-        order = Order(config=own, settings=options.settings(own, **given), flags=tuple(flags))
-        return Errand(order, open_workspace)
+        specs = naming.specs(shown, numbered=True, kind=None, testcase=None)
+        own = structs.replace(loaded, kernels=specs, warnings=list(loaded.warnings))
+        return Order(config=own, settings=options.settings(own, **given), flags=tuple(flags))
 
-    def keep(name: str, outcome: CompareResult | KernscopeError) -> None:
-        if isinstance(outcome, KernscopeError):
-            opened.pop(name).discard()
-            if isinstance(outcome, LostError):  # which a later run may yet finish
-                kept[name] = SuiteProblem(name=name, verdict="pending", reason=str(outcome))
-                return
-            if not isinstance(outcome, UsageError):
-                raise outcome
-            kept[name] = SuiteProblem(name=name, verdict="error", reason=str(outcome))
-        else:
-            publish(outcome, opened.pop(name))
-            if outcome.run.interrupted:
-                return
-            _check_device(progress, outcome, folder)
-            kept[name] = _summary(name, outcome, pairs[name], roots[1])
-        progress.done[name] = Done(digests[name], kept[name])
-        files.write_whole(folder / suite_folder.PROGRESS, documents.encode(progress))
-
-    with contextlib.ExitStack() as stack:
-        folder, progress = _claim(options.output_dir(output_dir, loaded), key, resume, stack)
-        kept = {
-            name: structs.replace(done.problem, resumed=True)
-            for name, done in progress.done.items()
-            if done.digest == digests.get(name)
+    parent, interrupted = options.output_dir(output_dir, loaded), False
+    with SuiteRun(parent, key, digests, resume=resume) as run:
+        due = {
+            name: Errand(order(name), functools.partial(run.open_workspace, name))
+            for name, paths in pairs.items()
+            if name not in run.problems and len(paths) > 1
         }
-        if kept:
-            _log.warning("resuming %s, in which %d problems are done", folder.name, len(kept))
-        due = {name: errand(name) for name in pairs if name not in kept and len(pairs[name]) > 1}
-        interrupted = False
         try:
-            with contextlib.closing(dispatch.each(run_comparison, due, folder)) as outcomes:
+            with contextlib.closing(dispatch.each(run_comparison, due, run.folder)) as outcomes:
                 for name, result in outcomes:
-                    keep(name, result)
+                    run.keep(name, result, [str(p.relative_to(roots[1])) for p in pairs[name][1:]])
         except KeyboardInterrupt:
             interrupted = True
-        except KernscopeError:
-            if not progress.done:
-                shutil.rmtree(folder, ignore_errors=True)
-            raise
-        finally:
-            for unfinished in opened.values():
-                unfinished.discard()
-        judged = [kept.get(name) or _unjudged(name, paths) for name, paths in pairs.items()]
+        judged = [run.problems.get(name) or _unjudged(name, paths) for name, paths in pairs.items()]
         outcome = SuiteResult(
             problems=tuple(judged),
             fast_p=suite.fast_p(judged, timed=settings.perf),
             fast_p_by_estimate=suite.fast_p(judged, by_estimate=True, timed=settings.perf),
             geometric_mean=suite.mean_speedup(judged),
-            device=progress.device,
-            workspace=str(folder),
+            device=run.device,
+            workspace=str(run.folder),
             interrupted=interrupted,
             place=place,
         )
-        progress.finished = all(problem.verdict != "pending" for problem in judged)
-        files.write_whole(
-            folder / suite_folder.REPORT, documents.encode(suite_folder.report(outcome))
-        )
-        files.write_whole(folder / suite_folder.PROGRESS, documents.encode(progress))
-    files.point_latest_at(folder)
+        run.publish(outcome)
     if junit:
         files.write_whole(Path(junit), suite_junit_xml(outcome.problems))
     if interrupted:
@@ -238,53 +190,6 @@ def _pairs(problems: Path, candidates: Path) -> dict[str, list[Path]]:
             f"for {found[0]}, use {name}.py, {name}_*.py or {name}/*.py"
         )
     return {str(path.with_suffix("")): paths for path, paths in pairs.items()}
-
-
-def _claim(
-    parent: Path, key: str, resume: bool, stack: contextlib.ExitStack
-) -> tuple[Path, Progress]:
-    """The newest unfinished run that no process is working on, or else a new one."""
-    for folder in sorted(parent.absolute().glob("suite_*"), reverse=True) if resume else ():
-        progress = suite_folder.read_progress(folder)
-        if progress and progress.key == key:
-            if not progress.finished and stack.enter_context(
-                build_cache.locked(folder, wait=False)
-            ):
-                return folder, progress
-            break
-    folder = files.new_folder(parent, f"suite_{time.strftime('%Y%m%d_%H%M%S')}")
-    stack.enter_context(build_cache.locked(folder))
-    return folder, Progress(key=key)
-
-
-def _check_device(progress: Progress, result: CompareResult, folder: Path) -> None:
-    before, now = progress.device, result.run.device
-    if not before or (before.kind, before.name) == (now.kind, now.name):
-        progress.device = now
-    elif before.kind == now.kind == "cpu" and result.run.place and result.run.place.node:
-        _log.warning("%s was timed on %s, and others on %s", result.run.workspace, now, before)
-    else:
-        raise UsageError(
-            f"{folder.name} was begun on {before}, and this is {now}; "
-            "pass --no-resume to start anew"
-        )
-
-
-def _summary(name: str, result: CompareResult, paths: Sequence[Path], root: Path) -> SuiteProblem:
-    names = [str(path.relative_to(root)) for path in paths[1:]]
-    kernels, best = result.kernels[1:], suite.best_candidate(result)
-    assert best
-    baseline = result.kernels[0]
-    return SuiteProblem(
-        name=name,
-        verdict=best.verdict,
-        reason=f"the baseline: {baseline.reason}" if baseline.verdict != "correct" else best.reason,
-        candidate=names[kernels.index(best)],
-        speedup=best.speedup,
-        outcome=best.outcome,
-        verdicts={file: kernel.verdict for file, kernel in zip(names, kernels, strict=True)},
-        workspace=result.run.workspace,
-    )
 
 
 def _unjudged(name: str, paths: Sequence[Path]) -> SuiteProblem:

@@ -84,6 +84,8 @@ def _ranked(targets: Targets, source: str, order: Order) -> list[Target]:
             raise UsageError(f"--op: {name} did no work of its own in {source}; name another")
         if name in targets.kernels:
             raise UsageError(f"--op: {name} is a kernel; if it is Triton's, {LIVE}")
+        if (bare := name.partition(" ")[0]) in targets.names:
+            raise UsageError(f"--op takes a name without types or shapes; give --op {bare}")
         remedy = near_names(name, targets.names) or "`kernscope report` lists its operators"
         raise UsageError(f"--op: {source} has no {name}; {remedy}")
     return sorted(chosen, key=lambda target: -target.total_ns)

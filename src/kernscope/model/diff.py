@@ -61,7 +61,7 @@ class Change(Struct, frozen=True, kw_only=True):
     gated: bool = False
     exempt: str | None = None
     note: str | None = None
-    parts: tuple["Change", ...] = ()
+    parts: "tuple[Change, ...]" = ()  # Python 3.10 resolves no string inside tuple[]
     metrics: dict[str, MetricChange] = {}
 
     @property

@@ -15,6 +15,8 @@ _UNUSED = ("site-packages", "dist-packages", "test", "idlelib", "tkinter", "ensu
 # Since glibc 2.34 nothing of ours needs these, but a driver's library may ask for them.
 _OF_LIBC = ("libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 _ASK_SECONDS = 60
+# On Linux, Python reads PYTHONEXECUTABLE by itself only from 3.11.
+_OWN_NAME = "import os, sys\nsys.executable = os.environ.get('PYTHONEXECUTABLE', sys.executable)\n"
 
 
 def launcher(packages: Path) -> Path:
@@ -29,6 +31,7 @@ def launcher(packages: Path) -> Path:
         (folder / "bin").mkdir()
         shutil.copy2(program, folder / "bin/python.real")
         kit.copy(library, folder / sys.platlibdir / library.name, *_UNUSED)
+        (folder / sys.platlibdir / library.name / "sitecustomize.py").write_text(_OWN_NAME)
         (folder / "system").mkdir()
         for path in _loaded_by(
             [program, *library.glob("lib-dynload/*.so"), *packages.rglob("*.so")]

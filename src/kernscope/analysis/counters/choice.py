@@ -7,6 +7,7 @@ import numpy as np
 
 from kernscope.analysis.counters.catalog import METRICS, PROFILES
 from kernscope.analysis.counters.sheet import Sheet
+from kernscope.analysis.kernel_names import short_name
 from kernscope.model.errors import UsageError, suggest
 from kernscope.model.profile import Metric
 from kernscope.model.timeline import Floats, Ints, Mask
@@ -74,15 +75,18 @@ def pattern_of(text: str) -> re.Pattern[str]:
 
 
 def matching(names: Sequence[str], text: str) -> list[int]:
-    """The kernel of exactly that name, or else those in which the text or the pattern is found."""
+    """The kernel of exactly that name; else those that have the text or the pattern; else those
+    that a report shortens to it."""
     exact = [at for at, name in enumerate(names) if name == text]
+    shown = [at for at, name in enumerate(names) if short_name(name) == text]
     try:
         pattern = pattern_of(text)
     except UsageError:
-        if not any(text in name for name in names):
+        if not (shown or any(text in name for name in names)):
             raise
         pattern = re.compile(re.escape(text))
-    return exact or [at for at, name in enumerate(names) if text in name or pattern.search(name)]
+    found = [at for at, name in enumerate(names) if text in name or pattern.search(name)]
+    return exact or found or shown
 
 
 def dispatch_ranges(texts: Sequence[int | str]) -> list[tuple[int, float]]:

@@ -4,7 +4,7 @@ import io
 import mmap
 import os
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -41,9 +41,7 @@ class Packed:
         self._numbers: dict[tuple[object, ...], int] = {}
         self._held: list[Tensor] = []  # a freed storage's address could come round again
         file = io.BytesIO()
-        pickler = pickle.Pickler(file)
-        pickler.persistent_id = self._take_out  # type: ignore[method-assign]
-        pickler.dump(nest)
+        _Pickler(file, self._take_out).dump(nest)
         self.blob = file.getvalue()
         self._held.clear()
 
@@ -105,9 +103,27 @@ def unpack(
             return torch.nn.Parameter(tensor, requires_grad)
         return tensor.requires_grad_(requires_grad)
 
-    unpickler = pickle.Unpickler(io.BytesIO(blob))
-    unpickler.persistent_load = put_back  # type: ignore[method-assign]
-    return unpickler.load()
+    return _Unpickler(io.BytesIO(blob), put_back).load()
+
+
+class _Pickler(pickle.Pickler):
+    """Python 3.13.0 lets only a subclass set the hooks."""
+
+    def __init__(self, file: io.BytesIO, take_out: Callable[[Any], Any]) -> None:
+        super().__init__(file)
+        self._take_out = take_out
+
+    def persistent_id(self, obj: Any) -> Any:
+        return self._take_out(obj)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, put_back: Callable[[Any], Any]) -> None:
+        super().__init__(file)
+        self._put_back = put_back
+
+    def persistent_load(self, pid: Any) -> Any:
+        return self._put_back(pid)
 
 
 def same_bytes(this: Tensor, that: Tensor) -> bool:
