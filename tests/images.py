@@ -32,6 +32,7 @@ def imported(root, *variables, with_links=True):
         archive.add(root, ".")
     image = f"localhost/kernscope-test-{os.getpid()}"
     changes = [f"--change=ENV {variable}" for variable in variables]
+    changes.append("--change=USER 4242")  # who is not the caller
     subprocess.run(["podman", "import", "-q", *changes, "image.tar", image], check=True)
     try:
         yield image

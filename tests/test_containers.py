@@ -72,6 +72,7 @@ def test_kernels_are_judged_inside_and_the_results_are_the_callers(image, tmp_pa
     assert f"--environment container --docker-image {image}" in found["wrong"]["reproduce"]
     assert report["run"]["place"] == {"environment": "container", "image": image, "node": None}
     assert {path.lstat().st_uid for path in Path("results").rglob("*")} == {os.getuid()}
+    assert "bands round allocations" in found["right"]["checks"]["guards"]
     assert Path(found["right"]["log"]).is_file() and not images.containers(image)
     assert f"in a container of {image}" in cli("report", "results/latest").stdout
 
@@ -91,17 +92,18 @@ def test_a_program_is_built_inside_with_the_callers_paths_and_variables(image, m
     monkeypatch.setenv("HOME", str(Path("home").absolute()))
     monkeypatch.setenv("ANSWER", "42")
     write("home/include/answer.h", "#define WANTED 42")
+    Path("home/build").mkdir()
     write("home/k/main.c", '#include "answer.h"\nint main() { return GIVEN != WANTED; }')
     kernel = {
         "type": "cpp",
         "working_dir": "~/k",
-        "compile_command": "gcc -I$HOME/include -DGIVEN=${ANSWER} main.c -o main",
-        "testcase_command": [["./main"], ["printenv", "IN_THE_IMAGE"]],
+        "compile_command": "gcc -I$HOME/include -DGIVEN=${ANSWER} main.c -o ../build/main",
+        "testcase_command": [["../build/main"], ["printenv", "IN_THE_IMAGE"]],
     }
     config = write("k.yaml", yaml.safe_dump({"kernel": kernel}))
     result = kernscope.analyze(kernel_config=config, docker_image=image, config="c.yaml")
     assert result.passed and result.kernels[0].timing, result.kernels[0].reason
-    assert Path("home/k/main").stat().st_uid == os.getuid()
+    assert Path("home/build/main").stat().st_uid == os.getuid()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

@@ -167,6 +167,7 @@ def test_a_replayed_graph_is_extracted_with_borrowed_shapes():
         (["trace.json", "--top", "0"], "1 or more"),
         (["trace.json", "--op", "aten::tahn"], "near names are aten::tanh"),
         (["trace.json", "--op", "tanh_kernel"], "is a kernel"),
+        (["trace.json", "--op", "aten::tanh fp32 [4]"], "give --op aten::tanh"),
         (["trace.json", "--import", "absent.py"], "no file absent.py"),
         (["trace.json", "-o", "trace.json"], "cannot write"),
         (["--", sys.executable], "--op NAME"),

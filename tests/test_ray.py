@@ -138,33 +138,47 @@ def test_functions_their_packages_and_their_inputs_travel(cluster, outside):
     assert f'File "{Path.cwd()}/lib/mine/ops.py"' in Path(wrong.log).read_text()
 
 
-def test_an_analysis_is_spread_and_each_program_is_built_in_its_own_copy(cluster):
+def test_an_analysis_is_spread_and_built_on_the_nodes(cluster):
     need("gcc")
     write("include/status.h", "#define RIGHT 0\n#define WRONG 1")
+    Path("run").mkdir()
+    Path("build").mkdir()
     kernels = [{"id": "nowhere", "working_dir": "absent", "testcase_command": "true"}]
     for name in ("right", "wrong"):
         write(f"k/{name}.c", f'#include "status.h"\nint main() {{ return {name.upper()}; }}')
-        build = f"gcc -I{Path.cwd()}/include {name}.c -o same"
-        test = [["sh", "-c", "echo $OWN $FROM_THE_CONFIG"], ["./same"]]
+        build = f"gcc -I{Path.cwd()}/include {name}.c -o ../build/{name}"
+        test = [["sh", "-c", "echo $OWN $FROM_THE_CONFIG ${INC}"], [f"../build/{name}"]]
         commands = {"compile_command": build, "testcase_command": test}
-        kernels.append({"id": name, "type": "cpp", "working_dir": "k", **commands})
+        kernels.append({"id": name, "type": "cpp", "working_dir": "../k", **commands})
+    write("k/.data/x", "")
+    write("k/read.sh", "cat .data/x")
+    kernels.append({"id": "hidden", "working_dir": "../k", "testcase_command": "sh read.sh"})
     ray = {"cluster_address": cluster.address, "env_vars": {"FROM_THE_CONFIG": "two"}}
     config = write("k.yaml", yaml.safe_dump({"kernels": kernels, "ray_config": ray}))
-    done = cli("analyze", "-k", config, "--iterations", 2, "--json", env={"OWN": "one"})
-    nowhere, right, wrong = kernel_results(done.stdout).values()
+    env = {"OWN": "one", "INC": "/usr/include"}
+    done = cli("analyze", "-k", f"../{config}", "--iterations", 2, "--json", env=env, cwd="run")
+    nowhere, right, wrong, hidden = kernel_results(done.stdout).values()
     assert [k["verdict"] for k in (nowhere, right, wrong)] == ["error", "correct", "incorrect"]
     assert "no folder absent" in nowhere["reason"] and right["time_us"]
-    assert "one two" in Path(right["log"]).read_text() and not Path("k/same").exists()
+    assert "one two /usr/include" in Path(right["log"]).read_text() and not any(
+        Path("build").iterdir()
+    )
+    assert hidden["verdict"] == "inconclusive" and "k/.data was not sent" in hidden["reason"]
 
 
 def test_what_is_on_shared_storage_is_used_where_it_is(cluster):
     write("nfs/k/test.sh", "touch ran")
-    kernel = {"type": "cpp", "working_dir": "nfs/k", "testcase_command": "sh test.sh"}
+    kernels = [
+        {"type": "cpp", "working_dir": "nfs/k", "testcase_command": "sh test.sh"},
+        {"type": "cpp", "testcase_command": "touch nfs/reached copied"},
+    ]
     ray = {"shared_storage_path": str(Path("nfs").absolute()), "metadata": {"a": "b"}}
-    config = write("k.yaml", yaml.safe_dump({"kernel": kernel, "ray_config": ray}))
+    config = write("k.yaml", yaml.safe_dump({"kernels": kernels, "ray_config": ray}))
     done = cli("analyze", "-k", config, "--no-perf", "-o", "nfs/results")
-    assert done.returncode == 0 and "on the Ray node" in done.stdout, done.stderr
+    assert done.returncode == 0 and "Ray" in done.stdout, done.stderr
     assert Path("nfs/k/ran").exists() and "no effect here: ray_config.metadata" in done.stderr
+    assert Path("nfs/reached").exists() and not Path("copied").exists()
+    assert len(list(Path("nfs/results/latest/logs").iterdir())) == 2
 
 
 def test_ctrl_c_cancels_the_tasks_and_keeps_what_is_done(cluster, outside):

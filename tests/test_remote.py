@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import ROOT, cli, write
 
 import kernscope
-from kernscope.api import options, orders
+from kernscope.api import failures, options, orders
 from kernscope.formats import benchmark_config
 from kernscope.model.environment import RayConfig
 from kernscope.model.settings import Settings
@@ -81,14 +81,15 @@ def test_a_folder_is_sent_without_what_no_kernel_needs(monkeypatch):
         write(f"k/{name}", "x")
     Path("k/weights.pt").write_bytes(bytes(2 << 20))
     Path("k/sub/loop").symlink_to("..")
+    Path("k/alias").symlink_to("sub")
 
     def sent():
-        found, is_whole = luggage.to_send(Path("k"))
-        return [str(path) for path in found if path.is_file()], is_whole
+        found = luggage.to_send(Path("k"))
+        return [str(path) for path in found.sent if path.is_file()], not found.is_large
 
-    assert sent() == (["k/k.py", "k/weights.pt", "k/sub/k.cu"], True)
+    assert sent() == (["k/k.py", "k/weights.pt", "k/alias/k.cu", "k/sub/k.cu"], True)
     monkeypatch.setattr(luggage, "MOST_BYTES", 1 << 20)
-    assert sent() == (["k/k.py", "k/sub/k.cu"], False)
+    assert sent() == (["k/k.py", "k/alias/k.cu", "k/sub/k.cu"], False)
 
 
 def test_an_order_takes_the_callers_files_and_variables_and_none_of_the_systems(monkeypatch):
@@ -104,10 +105,29 @@ def test_an_order_takes_the_callers_files_and_variables_and_none_of_the_systems(
         "testcase_command": "./a --in=$DATA/in.bin /tmp",
     }
     config = options.load_config(None, write("k.yaml", yaml.safe_dump({"kernel": kernel})))
-    _, taken, env = orders.for_another_system(orders.Order(config=config, settings=Settings()))
+    _, taken, env, defaults = orders.for_another_system(
+        orders.Order(config=config, settings=Settings())
+    )
     assert env == {"DATA": os.environ["DATA"]} and taken.working == {Path("k").absolute()}
+    assert defaults == {"TOOLKIT": "/usr/lib"}
     names = {os.path.relpath(path) for path in taken.others}
     assert names == {"k", "k/a.cu", "include", "data/in.bin", "lib"}
+
+
+@pytest.mark.parametrize(
+    ("said", "is_large", "verdict"),
+    [
+        ("wrong results", False, "incorrect"),
+        ("cannot open results/golden", False, "inconclusive"),
+        ("no .env.", False, "inconclusive"),
+        ("wrong results", True, "inconclusive"),
+    ],
+)
+def test_a_failure_is_excused_only_by_a_file_that_it_may_have_needed(said, is_large, verdict):
+    result = kernscope.analyze(write("t.sh", f"echo {said}; exit 1"), testcase="sh t.sh")
+    left = luggage.Selection([], [Path("/k/results"), Path("/k/.env")], is_large)
+    result = failures.with_missing_files(result, {Path("/k"): left})
+    assert result.kernels[0].verdict == verdict and bool(result.run.warnings) == is_large
 
 
 def node(cores, gpus=0, model=None):

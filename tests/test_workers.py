@@ -92,6 +92,7 @@ def test_kernels_built_to_one_path_are_each_judged_as_themselves(command):
         ([("p", "nvcc a.cu -o x", "./x"), ("q", "nvcc b.cu -o ../p/x", "../p/x")], [[0, 1]]),
         ([("p", "make a", "./a"), ("p/sub", "", "./b"), ("q", "make", "./c")], [[0, 1], [2]]),
         ([("p", "make -C ../build", "./a"), ("q", "make -C ../build", "./a")], [[0, 1]]),
+        ([("p", "make", "../bin/x"), ("q", "make", "../bin/x")], [[0, 1]]),
         ([("p", "g++ a.cc -o libk.so", "python t.py"), ("p", "", "python t.py")], [[0, 1]]),
         ([("p", "", "python a.py"), ("p", "", "python b.py")], [[0], [1]]),
         ([("p", "cc a.c -o a", ""), ("q", "", ""), ("r", "", "../p/a")], [[0, 2], [1]]),

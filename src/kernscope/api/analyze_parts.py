@@ -26,13 +26,11 @@ def gathered(
     job: Callable[[Order, Site], AnalyzeResult], order: Order, folder: Workspace
 ) -> AnalyzeResult:
     config, where = order.config, order.config.environment
-    if len(config.kernels) == 1 or (where.workers or 1 + (where.name == "ray")) == 1:
+    if len(config.kernels) == 1 or not where.is_parallel:
         return dispatch.one(job, order, folder)
     checked = structs.replace(config, warnings=[])
     kernels = prepare.prepare(checked) if where.name == "local" else prepare.outline(config)
     groups = lanes.lanes(kernels)
-    if where.name == "ray" and not where.ray.shared_storage:  # each job builds in its own copy
-        groups = [[number] for number in range(len(kernels))]
     names = {", ".join(f"{kernels[n].spec.id} ({n})" for n in group): group for group in groups}
     errands = {name: Errand(_part(order, group), lambda: folder) for name, group in names.items()}
     outcomes: dict[str, AnalyzeResult | KernscopeError] = {}

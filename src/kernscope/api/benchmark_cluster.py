@@ -49,13 +49,14 @@ def plan(config: BenchmarkConfig, parent: Path, warnings: list[str]) -> Benchmar
 
 def benchmark(config: BenchmarkConfig, parent: Path, warnings: list[str]) -> BenchmarkResult:
     config = _with_whole_paths(config)
-    luggage = Luggage.of(others=_files(config))
+    files = sorted(Luggage.of(others=_files(config)).others)
     env: dict[str, str | None] = {n: os.environ[n] for n in launches.PASSED_IN if n in os.environ}
     with joining.cluster(Environment(name="ray", ray=config.ray)) as cluster:
         config, wish = _fitted(config, cluster.nodes())
         if not wish.gpus:
             env |= dict.fromkeys(placement.VISIBILITY)
-        cluster.need(wish, ["isal", "httptools", "tokenizers"], unless_seen=sorted(luggage.others))
+        cluster.need(wish, ["isal", "httptools", "tokenizers"], unless_seen=files)
+        luggage = _luggage(config, [file for file in files if file not in cluster.seen])
         with workspace.opened(parent, f"benchmark_{config.framework}") as folder:
             _log.log(NOTICE, "running on Ray; the results come to %s", folder.path)
             task = Task(
@@ -128,6 +129,14 @@ def _with_whole_paths(config: BenchmarkConfig) -> BenchmarkConfig:
         hf_cache=cache or (shared and str(Path(shared, "hf_cache"))),
         kernel_source_repos=tuple(map(whole, config.kernel_source_repos)),
     )
+
+
+def _luggage(config: BenchmarkConfig, files: list[Path]) -> Luggage:
+    """A script may import its neighbours, among which the weights may lie."""
+    folders = [file.parent for file in files if file.suffix in (".py", ".sh")]
+    weights = (Path(text) for text in (config.model, config.hf_cache) if text)
+    staying = frozenset(filter(Path.is_absolute, weights))
+    return structs.replace(Luggage.of(others=[*files, *folders]), staying=staying)
 
 
 def _files(config: BenchmarkConfig) -> list[Path]:

@@ -3,21 +3,17 @@
 import contextlib
 import functools
 import logging
-import re
 from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from msgspec import structs
-
-from kernscope.api import orders
+from kernscope.api import failures, orders
+from kernscope.api.failures import R
 from kernscope.api.orders import Order
 from kernscope.judge.nursery import Nursery
-from kernscope.judge.programs import PASSED_ALONE
 from kernscope.judge.run import Site
 from kernscope.model.environment import Environment
 from kernscope.model.errors import KernscopeError
-from kernscope.model.results import AnalyzeResult, CompareResult, KernelResult
 from kernscope.process import children
 from kernscope.process.workspace import Workspace
 from kernscope.remote import joining
@@ -26,15 +22,6 @@ from kernscope.remote.luggage import Luggage
 from kernscope.remote.nodes import Wish
 
 _log = logging.getLogger(__name__)
-
-R = TypeVar("R", AnalyzeResult, CompareResult)
-
-# How a kernel fails when other jobs take the memory or the time that it needs.
-_CROWDED_OUT = re.compile(
-    r"out of memory|OutOfMemory|MemoryError|lack of memory|allocate memory|ALLOC_FAILED"
-    r"|no room|timed out",
-    re.IGNORECASE,
-)
 
 
 class Errand(NamedTuple):
@@ -60,7 +47,7 @@ def each(
     order = next(iter(errands.values())).order
     environment = order.config.environment
     with children.termination_interrupts():
-        is_one_at_a_time = min(environment.workers or 1, len(errands)) == 1
+        is_one_at_a_time = len(errands) == 1 or not environment.is_parallel
         if environment.name == "local" and is_one_at_a_time and not environment.gpus:
             yield from _here(job, errands)
             return
@@ -89,14 +76,8 @@ def _here(
 def _task(
     job: Callable[[Order, Site], R], name: str, errand: Errand, environment: Environment
 ) -> Task[R]:
-    order, luggage, env = (
-        (orders.for_this_machine(errand.order), Luggage(), {})
-        if environment.name == "local"
-        else orders.for_another_system(errand.order)
-    )
-    return Task(
-        job=job, order=order, label=name, luggage=luggage, env=env, workspace=errand.workspace
-    )
+    pack = orders.for_this_machine if environment.name == "local" else orders.for_another_system
+    return Task(job=job, label=name, workspace=errand.workspace, **pack(errand.order)._asdict())
 
 
 @contextlib.contextmanager
@@ -119,41 +100,16 @@ def _spread(crew: Crew, tasks: list[Task[R]]) -> Iterator[tuple[str, R | Kernsco
     """What may have failed only for sharing a device is done again at the end, alone."""
     again: list[tuple[Task[R], dict[str, str]]] = []
     for number, outcome in crew.run(tasks):
-        if crew.is_crowded and (doubts := _doubts(outcome)):
-            again.append((tasks[number], doubts))
+        task = tasks[number]
+        if crew.is_crowded and (doubts := failures.from_crowding(outcome)):
+            again.append((task, doubts))
+        elif isinstance(outcome, KernscopeError):
+            yield task.label, outcome
         else:
-            yield tasks[number].label, outcome
+            yield task.label, failures.with_missing_files(outcome, crew.folders_of(task.luggage))
     for number, outcome in crew.run([task for task, _ in again], alone=True):
         task, doubts = again[number]
         if isinstance(outcome, KernscopeError):
             yield task.label, outcome
         else:
-            yield task.label, _with_history(outcome, doubts)
-
-
-def _with_history(result: R, doubts: Mapping[str, str]) -> R:
-    """A failure that goes away may be a race, which the caller should hear of."""
-    passed = [k.id for k in result.kernels if k.id in doubts and not _failure(k)]
-    warnings: list[str] = [PASSED_ALONE.format(name, doubts[name]) for name in passed]
-    for warning in warnings:
-        _log.warning("%s", warning)
-    run = structs.replace(result.run, warnings=(*result.run.warnings, *warnings))
-    return structs.replace(result, run=run)
-
-
-def _doubts(outcome: R | KernscopeError) -> dict[str, str]:
-    """By kernel, the failures that another job may have caused. A testcase's can be any."""
-    if isinstance(outcome, KernscopeError):
-        return {"": str(outcome)} if _CROWDED_OUT.search(str(outcome)) else {}
-    return {
-        kernel.id: failure
-        for kernel in (() if outcome.run.interrupted else outcome.kernels)
-        if (failure := _failure(kernel))
-        and (_CROWDED_OUT.search(failure) or failure.startswith("the testcase failed"))
-    }
-
-
-def _failure(kernel: KernelResult) -> str | None:
-    stages = (kernel.compiling, kernel.correctness, kernel.performance, kernel.profiling)
-    failed = next((stage.reason for stage in stages if stage.state == "FAILED"), None)
-    return failed or (kernel.reason if kernel.verdict == "error" else None)
+            yield task.label, failures.with_history(outcome, doubts)

@@ -7,19 +7,20 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct, structs
 
-from kernscope.judge import prepare
+from kernscope.judge import lanes, prepare
 from kernscope.model.config import Config, CounterPlan
 from kernscope.model.errors import UsageError
 from kernscope.model.inputs import Inputs, MadeInputs, SavedInputs
-from kernscope.model.kernels import Kernel, Target, Written
+from kernscope.model.kernels import Kernel, KernelSpec, Target, Written
 from kernscope.model.settings import Settings
 from kernscope.process import variables
 from kernscope.remote import messages
-from kernscope.remote.luggage import Luggage, belongs_to_system
+from kernscope.remote.luggage import Luggage, belongs_to_system, whole
 
 _HOME = re.compile(r"^~(?=/|$)|\$HOME\b|\$\{HOME\}")
 # The paths in a word such as -I../include, --data=in.bin or a:b, or in a line for a shell.
@@ -43,28 +44,44 @@ class Order(Struct, frozen=True, kw_only=True):
     fail_above: float | None = None
 
 
-def for_this_machine(order: Order) -> Order:
+class Packed(NamedTuple):
+    """`env` has the caller's values of the variables that the order uses.
+
+    Those in `defaults` name a system's folders, so the other system's own come first.
+    """
+
+    order: Order
+    luggage: Luggage
+    env: dict[str, str | None]
+    defaults: dict[str, str]
+
+
+def for_this_machine(order: Order) -> Packed:
     """For another process here, which has to find the modules that the caller does."""
-    return _with_import_path(order, (Path(entry).absolute() for entry in sys.path if entry))
+    folders = (Path(entry).absolute() for entry in sys.path if entry)
+    return Packed(_with_import_path(order, folders), Luggage(), {}, {})
 
 
-def for_another_system(order: Order) -> tuple[Order, Luggage, dict[str, str | None]]:
-    """The order, the files that it needs, and the caller's values of the variables in it."""
+def for_another_system(order: Order) -> Packed:
     named: set[str] = set()
 
     def settled(text: str) -> str:
         text = _HOME.sub(lambda _: str(Path.home()), text)
         named.update(variables.named_in(text))
-        return text
+        is_roundabout = (
+            text.startswith("/") and ".." in text.split("/") and os.access(text, os.F_OK)
+        )
+        return str(whole(Path(text))) if is_roundabout else text
 
-    config = msgspec.convert(messages.respelt(messages.plain(order.config), settled), Config)
-    env: dict[str, str | None] = {
-        name: value
-        for name in sorted(named)
-        if (value := os.environ.get(name)) is not None
-        and not (value.startswith("/") and belongs_to_system(Path(value)))
-    }
-    kernels = prepare.outline(config)
+    order = msgspec.convert(messages.respelt(messages.plain(order), settled), Order)
+    values = {name: os.environ[name] for name in sorted(named) if name in os.environ}
+    defaults = {n: v for n, v in values.items() if v.startswith("/") and belongs_to_system(Path(v))}
+    kernels = prepare.outline(order.config)
+    config = structs.replace(
+        order.config,
+        kernels=list(map(_pinned, kernels)),
+        pythonpath=tuple(_literal(whole(path)) for path in _expanded(order.config.pythonpath)),
+    )
     targets = [kernel.target for kernel in kernels] + _targets(order.inputs)
     search = [entry for kernel in kernels for entry in kernel.import_path] + [str(Path.cwd())]
     modules = [found for target in targets if target and (found := _import_root(target, search))]
@@ -78,11 +95,31 @@ def for_another_system(order: Order) -> tuple[Order, Luggage, dict[str, str | No
     if isinstance(order.inputs, SavedInputs):
         others.append(Path(order.inputs.file))
     order = _with_import_path(structs.replace(order, config=config), modules)
-    return order, Luggage.of((Path(kernel.cwd) for kernel in kernels), others), env
+    working = [Path(kernel.cwd) for kernel in kernels]
+    built = (path.parent for kernel in kernels for path in lanes.outputs(kernel) or ())
+    luggage = Luggage.of([*working, *filter(_is_the_callers, built)], others)
+    return Packed(order, luggage, {n: values[n] for n in values if n not in defaults}, defaults)
+
+
+def _pinned(kernel: Kernel) -> KernelSpec:
+    """Its paths no longer start from where the caller runs, which may not be there."""
+    spec = kernel.spec
+    if kernel.cwd == "/":
+        return spec
+    sources = (
+        _literal(whole(Path(path)), written.place) if ".." in Path(path).parts else written
+        for written, path in zip(spec.source_files, kernel.sources, strict=True)
+    )
+    folder = spec.working_dir and _literal(whole(Path(kernel.cwd)), spec.working_dir.place)
+    return structs.replace(spec, working_dir=folder, source_files=tuple(sources))
+
+
+def _literal(path: Path, place: str = "") -> Written:
+    return Written(str(path), place or str(path), literal=True)
 
 
 def _with_import_path(order: Order, folders: Iterable[Path]) -> Order:
-    more = (Written(str(folder), str(folder), literal=True) for folder in dict.fromkeys(folders))
+    more = map(_literal, dict.fromkeys(folders))
     config = structs.replace(order.config, pythonpath=(*order.config.pythonpath, *more))
     return structs.replace(order, config=config)
 
@@ -109,14 +146,13 @@ def _mentioned(kernel: Kernel) -> Iterator[Path]:
     words += map(str, _expanded(kernel.spec.env.values(), kernel.spec.env))
     for text in (text for word in words for text in (word, *_PATHS.findall(word))):
         path = Path(os.path.normpath(Path(kernel.cwd, text)))
-        # Above two folders deep lie /tmp and homes, which a command only names as places.
-        if (
-            "/" in text
-            and len(path.parts) > 2
-            and path != Path.home()
-            and not belongs_to_system(path)
-        ):
+        if "/" in text and _is_the_callers(path):
             yield path
+
+
+def _is_the_callers(path: Path) -> bool:
+    """A command names /tmp or a home only as a place, and needs nothing that is in it."""
+    return len(path.parts) > 2 and path != Path.home() and not belongs_to_system(path)
 
 
 def _settings_paths(config: Config) -> list[Written]:

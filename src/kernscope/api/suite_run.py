@@ -15,6 +15,7 @@ from kernscope.model.device import Device
 from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.results import CompareResult
 from kernscope.model.suite import SuiteProblem, SuiteResult
+from kernscope.model.words import counted
 from kernscope.process import build_cache, files, workspace
 from kernscope.process.workspace import Workspace
 from kernscope.remote.crew import LostError
@@ -37,8 +38,8 @@ class SuiteRun(contextlib.ExitStack):
             if done.digest == digests.get(name)
         }
         if self.problems:
-            done = len(self.problems)
-            _log.warning("resuming %s, in which %d problems are done", self.folder.name, done)
+            done = counted(len(self.problems), "problem")
+            _log.warning("resuming %s, with %s done", self.folder.name, done)
 
     @property
     def device(self) -> Device | None:

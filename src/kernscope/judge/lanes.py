@@ -42,7 +42,8 @@ def _may_overwrite(builder: Kernel, other: Kernel) -> bool:
             return bool(named & written)
     folders = {_path(builder, "."), *(path.parent for path in written or ())}
     if written is None:
-        words = (word for command in builder.compile for word in command.argv[1:])
+        words = [word for command in builder.compile for word in command.argv[1:]]
+        words += [word for command in (*builder.testcase, *builder.prof) for word in command.argv]
         folders |= {_path(builder, word) for word in words if "/" in word}
     used = {_path(other, "."), *named}
     return any(path.is_relative_to(folder) for folder in folders for path in used)

@@ -74,6 +74,10 @@ class Environment(Struct, frozen=True, kw_only=True):
         )
 
     @property
+    def is_parallel(self) -> bool:
+        return self.workers > 1 if self.workers else self.name == "ray"
+
+    @property
     def place(self) -> "Place | None":
         if self.name == "local":
             return None

@@ -60,6 +60,8 @@ class Engine(Struct, frozen=True):
             # The image has no such user, and torch asks for a name and a home.
             words += ["--user", f"{os.getuid()}:{os.getgid()}"]
             env = {"USER": "kernscope", "HOME": "/tmp", **env}
+        else:  # and not the image's own user, who could not write the caller's folders
+            words += ["--user", "0:0"]
         if box.port and not box.host_network:
             words += ["--publish", f"127.0.0.1:{box.port}:{box.port}"]
         else:

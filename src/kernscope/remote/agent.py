@@ -64,11 +64,12 @@ class _Agent(logging.Handler):
         threading.Thread(target=self._listen, daemon=True).start()
         while self._working:
             request = msgspec.msgpack.decode(self._requests.get(), type=Request)
+            request = self._mirror.arriving(request) if self._mirror else request
             reply = self._answer(request, nursery)
             if self._mirror:
                 self._working = False
-                for folder in request.returned:
-                    self._mirror.restore_files(folder)
+                if request.workspace:
+                    self._mirror.restore_files(request.workspace.folder)
             self._send(reply)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -99,8 +100,7 @@ class _Agent(logging.Handler):
             here = structs.replace(request.place, node=socket.gethostname())
             request = structs.replace(request, place=here)
         try:
-            arrived = self._mirror.arriving(request) if self._mirror else request
-            return Done(messages.plain(_perform(arrived, nursery)))
+            return Done(messages.plain(_perform(request, nursery)))
         except (MachineError, OSError, ImportError) as error:
             where = f"{request.place}: " if request.place else ""
             return Refused(MachineError.exit_status, f"{where}{error}")
@@ -112,6 +112,7 @@ class _Agent(logging.Handler):
 
 
 def _perform(request: Request, nursery: Nursery) -> object:
+    os.environ.update({**request.defaults, **os.environ})
     for name, value in request.env.items():
         if value is None:
             os.environ.pop(name, None)

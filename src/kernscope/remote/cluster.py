@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +22,9 @@ from kernscope.model.environment import Environment
 from kernscope.model.errors import MachineError
 from kernscope.model.settings import NOTICE
 from kernscope.process import children
-from kernscope.remote import kit, luggage, messages, nodes, parcels, probe, relay
+from kernscope.remote import kit, messages, nodes, parcels, probe, relay
 from kernscope.remote.crew import Crew, Ending, LostError
-from kernscope.remote.luggage import Luggage
+from kernscope.remote.luggage import Luggage, Selection, to_send, whole
 from kernscope.remote.messages import Request
 from kernscope.remote.nodes import Node, Wish
 
@@ -48,7 +48,7 @@ class Cluster(Crew):
         super().__init__()
         self._environment, self._config = environment, environment.ray
         self._running: dict[Any, _Started] = {}
-        self._sent: dict[Path, Any] = {}
+        self._folders: dict[Path, tuple[Selection, Any]] = {}
         self._last_fit = time.monotonic()
 
     def __enter__(self) -> "Cluster":
@@ -80,13 +80,19 @@ class Cluster(Crew):
         lacking = {name for system in systems for name in system.lacks([*kit.CORE, *packages])}
         folder = kit.made_for(systems[0], sorted(lacking))
         self._kit = ray.put(parcels.pack(filter(Path.is_file, folder.rglob("*")), folder))
-        self._seen = set(unless_seen if all(system.sees_files for system in systems) else ())
+        self.seen = set(unless_seen if all(system.sees_files for system in systems) else ())
 
     def start(self, number: int, request: Request, luggage: Luggage) -> None:
-        paths = sorted(filter(self._travels, luggage.working | luggage.others))
-        sent = [self._parcel(path) for path in paths]
+        shared = self._config.shared_storage
+        staying = luggage.staying | ({whole(Path(shared).expanduser())} if shared else set())
+
+        def travels(path: Path) -> bool:
+            return path not in self.seen and staying.isdisjoint([path, *path.parents])
+
+        paths = sorted(filter(travels, luggage.working | luggage.others))
+        sent = [self._parcel(path, staying) for path in paths]
         own = request.workspace
-        workspace = own.path if own and self._travels(own.folder) else None
+        workspace = own.path if own and travels(own.folder) else None
         if workspace:  # it may hold the inputs
             sent.append(parcels.pack(Path(workspace).glob("*.pth")))
         # A GPU that Ray does not know of is reserved for nobody.
@@ -98,6 +104,7 @@ class Cluster(Crew):
             place=self._environment.place,
             sent=tuple(map(str, paths)),
             returned=(workspace,) if workspace else (),
+            staying=tuple(map(str, staying)),
         )
         resources = dict(self.reserved)
         task = self._remote(
@@ -117,7 +124,14 @@ class Cluster(Crew):
             self._last_fit = time.monotonic()
         elif time.monotonic() - self._last_fit > _NO_NODE_SECONDS:
             raise MachineError("the Ray cluster has lost every node that fits the job")
-        return [self._ending(reference, self._running.pop(reference)) for reference in ready]
+        endings = [self._ending(reference, self._running[reference]) for reference in ready]
+        for reference in ready:  # only now, so that Ctrl-C during a download loses nothing
+            del self._running[reference]
+        return endings
+
+    def folders_of(self, luggage: Luggage) -> dict[Path, Selection]:
+        own = luggage.working | luggage.others
+        return {path: sent[0] for path, sent in self._folders.items() if path in own}
 
     def interrupt(self) -> None:
         for reference in self._running:
@@ -137,24 +151,14 @@ class Cluster(Crew):
             parcels.unpack(made, Path(started.workspace))
         return started.number, answer
 
-    def _travels(self, path: Path) -> bool:
-        shared = self._config.shared_storage
-        return not (path in self._seen or (shared and path.is_relative_to(shared)))
-
-    def _parcel(self, path: Path) -> Any:
+    def _parcel(self, path: Path, staying: Collection[Path]) -> Any:
         """A folder is put in Ray's store once for all tasks. A file may be a large trace."""
         if not path.is_dir():
             return ray.put(parcels.pack([path]))
-        if path not in self._sent:
-            found, is_whole = luggage.to_send(path)
-            if not is_whole:
-                _log.warning(
-                    "%s is too large to send whole, so only its nearest small files travel; if "
-                    "the nodes see it, name it as ray_config.shared_storage_path",
-                    path,
-                )
-            self._sent[path] = ray.put(parcels.pack(found))
-        return self._sent[path]
+        if path not in self._folders:
+            selection = to_send(path, staying)
+            self._folders[path] = selection, ray.put(parcels.pack(selection.sent))
+        return self._folders[path][1]
 
     def _remote(self, function: Any, **options: Any) -> Any:
         if packages := self._config.pip_packages:

@@ -27,6 +27,8 @@ _OLDEST_PYTHON = (3, 10)
 _PULL_SECONDS, _ASK_SECONDS = 3600, 300
 # What Docker and Podman exit with if the image has no such program.
 _NOT_FOUND = 127
+# The image's user may have no home that can be written.
+_CACHE = {"KERNSCOPE_CACHE": f"/tmp/kernscope-cache-{os.getuid()}"}
 
 
 class Launch(NamedTuple):
@@ -80,7 +82,7 @@ class Image:
             image=self._name,
             argv=argv,
             # AMD's GPUs all come through the same nodes.
-            env=devices.narrowing([gpu]) if gpu and gpu.kind == "rocm" else {},
+            env=_CACHE | (devices.narrowing([gpu]) if gpu and gpu.kind == "rocm" else {}),
             writable=self._writable,
             readable=self._readable,
             host_network=self._environment.host_network,

@@ -16,7 +16,7 @@ from msgspec import Struct
 from kernscope.model.errors import KernscopeError, MachineError
 from kernscope.process.workspace import Workspace
 from kernscope.remote import messages
-from kernscope.remote.luggage import Luggage
+from kernscope.remote.luggage import Luggage, Selection
 from kernscope.remote.messages import Done, Refused, Reply, Request, Said
 
 _log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ class Task(Struct, Generic[R], frozen=True, kw_only=True):
     label: str
     luggage: Luggage = Luggage()
     env: dict[str, str | None] = {}
+    defaults: dict[str, str] = {}
     workspace: Callable[[], Workspace] | None = None
 
 
@@ -66,6 +67,10 @@ class Crew(contextlib.ExitStack, abc.ABC):
     @abc.abstractmethod
     def interrupt(self) -> None:
         """Have every task end as after Ctrl-C."""
+
+    def folders_of(self, luggage: Luggage) -> dict[Path, Selection]:
+        """What was sent of each, where a worker has only copies."""
+        return {}
 
     def run(
         self, tasks: Sequence[Task[R]], *, alone: bool = False, in_order: bool = False
@@ -139,6 +144,7 @@ def _request(task: Task[Any]) -> Request:
         order=messages.plain(task.order),
         cwd=str(Path.cwd()),
         env=task.env,
+        defaults=task.defaults,
         workspace=task.workspace() if task.workspace else None,
     )
 

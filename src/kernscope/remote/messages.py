@@ -17,17 +17,19 @@ LENGTH = struct.Struct("<Q")
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    """Call `job`, as MODULE:FUNCTION, on `order`. A variable that is None in `env` is unset.
+    """Call `job`, as MODULE:FUNCTION, on `order`. A variable that is None in `env` is unset,
+    and one in `defaults` is set only if it is not.
 
     `turns` and `accelerator` are those of a Turn, if other jobs may run meanwhile.
     `sent` are the caller's paths that came along, and `returned` the workspace if that goes back.
-    Both lie under the agent's mirror.
+    Both lie under the agent's mirror, but for what is `staying` in them.
     """
 
     job: str
     order: Any
     cwd: str
     env: dict[str, str | None] = {}
+    defaults: dict[str, str] = {}
     workspace: Workspace | None = None
     turns: str | None = None
     accelerator: str | None = None
@@ -35,6 +37,7 @@ class Request(Struct, frozen=True, kw_only=True):
     place: Place | None = None
     sent: tuple[str, ...] = ()
     returned: tuple[str, ...] = ()
+    staying: tuple[str, ...] = ()
 
 
 class Said(Struct, frozen=True, tag=True):

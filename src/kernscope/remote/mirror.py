@@ -4,8 +4,10 @@ They lie under one folder by their whole paths, so that relative paths between t
 Absolute ones are changed in what arrives, and changed back in what leaves.
 """
 
+import contextlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -15,6 +17,7 @@ from kernscope.remote import messages, parcels
 from kernscope.remote.messages import Reply, Request
 
 _TEXT_SUFFIXES = (".log", ".json", ".jsonl", ".yaml", ".txt", ".csv")
+_MOST_TEXT_BYTES = 256 << 20
 
 
 class Mirror:
@@ -24,9 +27,10 @@ class Mirror:
     def arriving(self, request: Request) -> Request:
         if not (mirrored := [*request.sent, *request.returned]):
             return request
-        paths = "|".join(map(re.escape, sorted(mirrored, key=len, reverse=True)))
+        staying = f"(?!{_any_of(request.staying)})" if request.staying else ""
         # A whole path, which may follow a flag such as -I with no space.
-        pattern = re.compile(rf"(?:(?<![\w./~-])|(?<=-[IL])|(?<=-isystem))(?:{paths})(?![\w.-])")
+        start = r"(?:(?<![\w./~-])|(?<=-[IL])|(?<=-isystem))"
+        pattern = re.compile(start + staying + _any_of(mirrored))
 
         def moved(text: str) -> str:
             return pattern.sub(lambda match: self._root + match[0], text)
@@ -37,19 +41,23 @@ class Mirror:
         for folder in (arrived.cwd, arrived.workspace.path if arrived.workspace else ""):
             if folder.startswith(self._root):
                 Path(folder).mkdir(parents=True, exist_ok=True)
+        for path in request.staying:  # for the relative paths that lead there
+            with contextlib.suppress(OSError):
+                Path(self._root + path).symlink_to(path)
         return arrived
 
     def leaving(self, reply: Reply) -> Reply:
         back = messages.respelt(messages.plain(reply), lambda text: text.replace(self._root, ""))
         return msgspec.convert(back, type(reply))
 
-    def restore_files(self, folder: str) -> None:
+    def restore_files(self, folder: Path) -> None:
         """Logs and reports are read on the caller's machine, and should name its paths."""
         root = os.fsencode(self._root)
-        for path in Path(self._root + folder).rglob("*"):
-            if (
-                path.suffix in _TEXT_SUFFIXES
-                and path.is_file()
-                and root in (old := path.read_bytes())
-            ):
+        for path in (path for path in folder.rglob("*") if path.suffix in _TEXT_SUFFIXES):
+            is_small = path.is_file() and path.stat().st_size < _MOST_TEXT_BYTES
+            if is_small and root in (old := path.read_bytes()):
                 path.write_bytes(old.replace(root, b""))
+
+
+def _any_of(paths: Sequence[str]) -> str:
+    return rf"(?:{'|'.join(map(re.escape, paths))})(?![\w.-])"

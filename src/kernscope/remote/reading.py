@@ -1,6 +1,5 @@
 """The ranks of a trace, read on a cluster's nodes. Only their columns come back."""
 
-import os
 import pickle
 from collections.abc import Generator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from kernscope.formats.traces.source import Source
 from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.timeline import Timeline
 from kernscope.remote.crew import Crew, Task
-from kernscope.remote.luggage import Luggage
+from kernscope.remote.luggage import Luggage, whole
 
 
 class Rank(Struct, frozen=True):
@@ -53,7 +52,7 @@ class ClusterReading(Reading):
 
 
 def files_of(sources: Sequence[Source]) -> list[Path]:
-    return [Path(os.path.normpath(path.absolute())) for each in sources for path in each.files]
+    return [whole(path) for each in sources for path in each.files]
 
 
 def _task(source: Source, needs: Needs) -> Task[Columns]:
