@@ -26,6 +26,7 @@ OF_TESTS = {
     "gpu_compat.py": "The old names",
     "gpu_remote.py::*workers": "--workers",
     "gpu_remote.py": "Ray",
+    "gpu_mcp.py": "mcp",
     "gpu_extract.py": EXTRACT,
     "gpu_benchmark.py": "Servers: choosing GPUs, sensors, the eager phase",
     "graph_replays.py": "Traces: shapes of graph replays",
