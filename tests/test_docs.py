@@ -138,7 +138,7 @@ def test_a_wrong_command_is_noticed(line, fault):
 
 
 def test_the_reference_is_that_of_the_code():
-    making = "import reference, sys; sys.stdout.buffer.write(reference.page().encode())"
+    making = "import make_reference, sys; sys.stdout.buffer.write(make_reference.page().encode())"
     made = subprocess.check_output([sys.executable, "-c", making], cwd=ROOT / "scripts")
     is_current = made == (ROOT / "docs/reference.md").read_bytes()
-    assert is_current, "docs/reference.md is stale; remake it with: python scripts/reference.py"
+    assert is_current, "docs/reference.md is stale; run: python scripts/make_reference.py"

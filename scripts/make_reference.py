@@ -19,7 +19,7 @@ import kernscope
 from kernscope.cli.parser import parse
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
-MARKER = "<!-- `python scripts/reference.py` writes all that follows. -->\n"
+MARKER = "<!-- `python scripts/make_reference.py` writes all that follows. -->\n"
 
 _CODE = re.compile(r"(`[^`]*`)")
 
