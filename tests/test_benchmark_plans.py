@@ -290,7 +290,7 @@ def test_podman_is_told_apart_whatever_its_name():
     write("engine/docker", "#!/bin/sh\necho '  buildahVersion: 1'; echo '  rootless: true'", True)
     engine = containers.find_engine(None, "--run-mode local")
     box = containers.Container(name="n", image="i", argv=["x"], kind="cuda", gpus=["GPU-1"])
-    assert "nvidia.com/gpu=GPU-1" in engine.command(box) and "0:0" in engine.command(box)
+    assert "nvidia.com/gpu=GPU-1" in engine.command(box) and "--user" not in engine.command(box)
 
 
 def test_amd_gpus_are_chosen_within_a_schedulers_share(monkeypatch):

@@ -101,7 +101,9 @@ def test_a_program_is_built_inside_with_the_callers_paths_and_variables(image, m
         "testcase_command": [["../build/main"], ["printenv", "IN_THE_IMAGE"]],
     }
     config = write("k.yaml", yaml.safe_dump({"kernel": kernel}))
-    result = kernscope.analyze(kernel_config=config, docker_image=image, config="c.yaml")
+    result = kernscope.analyze(
+        kernel_config=config, docker_image=image, config="c.yaml", output_dir="root/../out"
+    )
     assert result.passed and result.kernels[0].timing, result.kernels[0].reason
     assert Path("home/build/main").stat().st_uid == os.getuid()
 

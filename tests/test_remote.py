@@ -114,6 +114,17 @@ def test_an_order_takes_the_callers_files_and_variables_and_none_of_the_systems(
     assert names == {"k", "k/a.cu", "include", "data/in.bin", "lib"}
 
 
+def test_paths_that_only_the_other_system_can_fill_in_are_left_as_written(monkeypatch):
+    monkeypatch.setenv("TOOLKIT", "/usr/lib")
+    Path("near").mkdir()
+    kernel = {"working_dir": "$TOOLKIT", "testcase_command": "true"}
+    document = {"kernel": kernel, "latency": {"pythonpath": ["${THEIRS}", "near"]}}
+    config = options.load_config(None, write("k.yaml", yaml.safe_dump(document)))
+    sent = orders.for_another_system(orders.Order(config=config, settings=Settings())).order.config
+    assert sent.kernels[0].working_dir.text == "$TOOLKIT"
+    assert [entry.text for entry in sent.pythonpath] == ["${THEIRS}", str(Path("near").absolute())]
+
+
 @pytest.mark.parametrize(
     ("said", "is_large", "verdict"),
     [

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shlex
 import signal
 import subprocess
 import threading
@@ -85,6 +86,16 @@ def test_kernels_built_to_one_path_are_each_judged_as_themselves(command):
     assert result.kernels[0].timing and not result.run.warnings
 
 
+@pytest.mark.parametrize("command", [kernscope.analyze, kernscope.compare])
+def test_a_testcase_does_not_pass_on_a_file_that_its_neighbour_wrote(command):
+    write("wrong.sh", "echo 1 > out; sleep 1; grep 2 out")
+    write("right.sh", "sleep 0.5; echo 2 > out; grep 2 out")
+    kernels = [{"id": name, "testcase_command": f"sh {name}.sh"} for name in ("wrong", "right")]
+    config = write("k.yaml", yaml.safe_dump({"kernels": kernels}))
+    result = command(kernel_config=config, workers=2, perf=False)
+    assert [kernel.verdict for kernel in result.kernels] == ["incorrect", "correct"]
+
+
 @pytest.mark.parametrize(
     ("kernels", "groups"),
     [
@@ -93,6 +104,12 @@ def test_kernels_built_to_one_path_are_each_judged_as_themselves(command):
         ([("p", "make a", "./a"), ("p/sub", "", "./b"), ("q", "make", "./c")], [[0, 1], [2]]),
         ([("p", "make -C ../build", "./a"), ("q", "make -C ../build", "./a")], [[0, 1]]),
         ([("p", "make", "../bin/x"), ("q", "make", "../bin/x")], [[0, 1]]),
+        ([("p", "sh -c 'make; cp x ../x'", "./t"), ("q", "", "sh -c 'nice ../x'")], [[0, 1]]),
+        ([("p", "", "./a --to=../out"), ("q", "", "./b --to=../out")], [[0, 1]]),
+        (
+            [("p", "", "python ../t.py /dev/null"), ("q", "", "python ../t.py /dev/null")],
+            [[0], [1]],
+        ),
         ([("p", "g++ a.cc -o libk.so", "python t.py"), ("p", "", "python t.py")], [[0, 1]]),
         ([("p", "", "python a.py"), ("p", "", "python b.py")], [[0], [1]]),
         ([("p", "cc a.c -o a", ""), ("q", "", ""), ("r", "", "../p/a")], [[0, 2], [1]]),
@@ -100,7 +117,7 @@ def test_kernels_built_to_one_path_are_each_judged_as_themselves(command):
 )
 def test_only_kernels_that_cannot_overwrite_each_other_go_side_by_side(kernels, groups):
     def commands(line):
-        return (Command(tuple(line.split()), line),) if line else ()
+        return (Command(tuple(shlex.split(line)), line),) if line else ()
 
     made = [
         Kernel(

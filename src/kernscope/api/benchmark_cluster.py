@@ -19,7 +19,7 @@ from kernscope.model.words import counted
 from kernscope.process import variables, workspace
 from kernscope.remote import joining, nodes
 from kernscope.remote.crew import Task, first
-from kernscope.remote.luggage import Luggage, belongs_to_system
+from kernscope.remote.luggage import MOST_BYTES, Luggage, belongs_to_system
 from kernscope.remote.nodes import Node, Wish
 from kernscope.serving import launches, placement, setup
 from kernscope.serving.session import Session
@@ -134,7 +134,8 @@ def _with_whole_paths(config: BenchmarkConfig) -> BenchmarkConfig:
 def _luggage(config: BenchmarkConfig, files: list[Path]) -> Luggage:
     """A script may import its neighbours, among which the weights may lie."""
     folders = [file.parent for file in files if file.suffix in (".py", ".sh")]
-    weights = (Path(text) for text in (config.model, config.hf_cache) if text)
+    weights = [Path(text) for text in (config.model, config.hf_cache) if text]
+    weights += (file for file in files if file.stat().st_size > MOST_BYTES)
     staying = frozenset(filter(Path.is_absolute, weights))
     return structs.replace(Luggage.of(others=[*files, *folders]), staying=staying)
 

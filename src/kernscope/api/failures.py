@@ -11,7 +11,7 @@ from msgspec import structs
 from kernscope.judge.programs import PASSED_ALONE
 from kernscope.model.errors import KernscopeError
 from kernscope.model.results import AnalyzeResult, CompareResult, KernelResult
-from kernscope.remote.luggage import Selection
+from kernscope.remote.luggage import TOO_LARGE, Selection
 
 _log = logging.getLogger(__name__)
 
@@ -26,7 +26,6 @@ _CROWDED_OUT = re.compile(
 # A folder in a path, or a name with a dot. The word "results" alone is neither.
 _FILE_NAME = re.compile(r"([\w.+-]+)/|([\w+-]*\.[\w.+-]*\w)")
 _TESTCASE = "the testcase failed"
-_SHARE = "if the nodes see it, name its folder as ray_config.shared_storage_path"
 
 
 def from_crowding(outcome: R | KernscopeError) -> dict[str, str]:
@@ -44,7 +43,10 @@ def from_crowding(outcome: R | KernscopeError) -> dict[str, str]:
 def with_history(result: R, doubts: Mapping[str, str]) -> R:
     """A failure that goes away may be a race, which the caller should hear of."""
     passed = [k.id for k in result.kernels if k.id in doubts and not _failure(k)]
-    return _warned(result, [PASSED_ALONE.format(name, doubts[name]) for name in passed])
+    warnings: list[str] = [PASSED_ALONE.format(name, doubts[name]) for name in passed]
+    for warning in warnings:
+        _log.warning("%s", warning)
+    return _warned(result, warnings)
 
 
 def with_missing_files(result: R, folders: Mapping[Path, Selection]) -> R:
@@ -63,13 +65,11 @@ def with_missing_files(result: R, folders: Mapping[Path, Selection]) -> R:
         reason = f"{missing} was not sent to the node, which may be the cause: {kernel.reason}"
         return structs.replace(kernel, verdict="inconclusive", reason=reason)
 
-    warnings = [f"{path} is too large to send whole; {_SHARE}" for path in large]
+    warnings = list(map(TOO_LARGE.format, large))
     return _warned(structs.replace(result, kernels=tuple(map(excused, result.kernels))), warnings)
 
 
 def _warned(result: R, warnings: Sequence[str]) -> R:
-    for warning in warnings:
-        _log.warning("%s", warning)
     run = structs.replace(result.run, warnings=(*result.run.warnings, *warnings))
     return structs.replace(result, run=run)
 

@@ -23,8 +23,6 @@ from kernscope.remote import messages
 from kernscope.remote.luggage import Luggage, belongs_to_system, whole
 
 _HOME = re.compile(r"^~(?=/|$)|\$HOME\b|\$\{HOME\}")
-# The paths in a word such as -I../include, --data=in.bin or a:b, or in a line for a shell.
-_PATHS = re.compile(r"(?:-[IL]|-isystem)?([^\s=:,;'\"]+)")
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -80,7 +78,7 @@ def for_another_system(order: Order) -> Packed:
     config = structs.replace(
         order.config,
         kernels=list(map(_pinned, kernels)),
-        pythonpath=tuple(_literal(whole(path)) for path in _expanded(order.config.pythonpath)),
+        pythonpath=tuple(_anchored(w, next(_expanded([w]), None)) for w in order.config.pythonpath),
     )
     targets = [kernel.target for kernel in kernels] + _targets(order.inputs)
     search = [entry for kernel in kernels for entry in kernel.import_path] + [str(Path.cwd())]
@@ -104,14 +102,21 @@ def for_another_system(order: Order) -> Packed:
 def _pinned(kernel: Kernel) -> KernelSpec:
     """Its paths no longer start from where the caller runs, which may not be there."""
     spec = kernel.spec
-    if kernel.cwd == "/":
+    if kernel.cwd == "/":  # it is not here
         return spec
     sources = (
         _literal(whole(Path(path)), written.place) if ".." in Path(path).parts else written
         for written, path in zip(spec.source_files, kernel.sources, strict=True)
     )
-    folder = spec.working_dir and _literal(whole(Path(kernel.cwd)), spec.working_dir.place)
+    folder = spec.working_dir and _anchored(spec.working_dir, Path(kernel.cwd))
     return structs.replace(spec, working_dir=folder, source_files=tuple(sources))
+
+
+def _anchored(written: Written, path: Path | None) -> Written:
+    """A variable that names a system's folder is left for the other system to fill in."""
+    if path is None or ("$" in written.text and belongs_to_system(path.absolute())):
+        return written
+    return _literal(whole(path), written.place)
 
 
 def _literal(path: Path, place: str = "") -> Written:
@@ -144,7 +149,7 @@ def _mentioned(kernel: Kernel) -> Iterator[Path]:
     commands = (*kernel.compile, *kernel.testcase, *kernel.prof)
     words = [word for command in commands for word in command.argv]
     words += map(str, _expanded(kernel.spec.env.values(), kernel.spec.env))
-    for text in (text for word in words for text in (word, *_PATHS.findall(word))):
+    for text in lanes.pieces(words):
         path = Path(os.path.normpath(Path(kernel.cwd, text)))
         if "/" in text and _is_the_callers(path):
             yield path

@@ -19,6 +19,7 @@ from kernscope.model.words import counted
 from kernscope.process import build_cache, files, workspace
 from kernscope.process.workspace import Workspace
 from kernscope.remote.crew import LostError
+from kernscope.remote.luggage import whole
 
 _log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ class SuiteRun(contextlib.ExitStack):
 
     def _unfinished(self, parent: Path, key: str) -> tuple[Path, Progress] | None:
         """The newest run of this suite, if it can go on and no process is working on it."""
-        for folder in sorted(parent.absolute().glob("suite_*"), reverse=True):
+        for folder in sorted(whole(parent).glob("suite_*"), reverse=True):
             progress = suite_folder.read_progress(folder)
             if progress and progress.key == key:
                 lock = build_cache.locked(folder, wait=False)

@@ -2,11 +2,16 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kernscope.judge.prepare import COMPILERS
-from kernscope.model.kernels import Kernel
+from kernscope.model.kernels import Command, Kernel
+
+# The paths in a word such as -I../include, --data=in.bin or a:b, or in a line for a shell.
+_PIECE = re.compile(r"(?:-[IL]|-isystem)?([^\s=:,;'\"<>|&()]+)")
+_ONLY_READ = ("/bin/", "/dev/", "/usr/bin/", "/usr/local/bin/")
 
 
 def lanes(kernels: Sequence[Kernel]) -> list[list[int]]:
@@ -31,9 +36,17 @@ def outputs(kernel: Kernel) -> set[Path] | None:
     return found
 
 
+def pieces(words: Iterable[str]) -> list[str]:
+    """The words, and whatever inside them may be a path."""
+    return [text for word in words for text in (word, *_PIECE.findall(word))]
+
+
 def _may_overwrite(builder: Kernel, other: Kernel) -> bool:
-    commands = (*other.compile, *other.testcase, *other.prof)
-    named = {_path(other, word) for command in commands for word in command.argv}
+    named = {_path(other, text) for text in _said(*other.compile, *other.testcase, *other.prof)}
+    running = {_path(builder, t) for t in _said(*builder.testcase, *builder.prof) if _is_data(t)}
+    # Testcases in one folder take turns anyway.
+    if named & running and _path(builder, ".") != _path(other, "."):
+        return True
     written = outputs(builder)
     if written is not None:
         # A library is found by its folder, and may be used without being named.
@@ -42,11 +55,18 @@ def _may_overwrite(builder: Kernel, other: Kernel) -> bool:
             return bool(named & written)
     folders = {_path(builder, "."), *(path.parent for path in written or ())}
     if written is None:
-        words = [word for command in builder.compile for word in command.argv[1:]]
-        words += [word for command in (*builder.testcase, *builder.prof) for word in command.argv]
-        folders |= {_path(builder, word) for word in words if "/" in word}
+        folders |= running | {_path(builder, t) for t in _said(*builder.compile) if _is_data(t)}
     used = {_path(other, "."), *named}
     return any(path.is_relative_to(folder) for folder in folders for path in used)
+
+
+def _said(*commands: Command) -> list[str]:
+    return pieces(word for command in commands for word in command.argv)
+
+
+def _is_data(text: str) -> bool:
+    """Whether it is a path that a command may write to."""
+    return "/" in text and not (text.startswith(_ONLY_READ) or text.endswith((".py", ".sh")))
 
 
 def _path(kernel: Kernel, word: str) -> Path:

@@ -22,7 +22,7 @@ from kernscope.model.device import Device
 from kernscope.model.errors import KernscopeError, MachineError, TimingError
 from kernscope.model.kernels import Command
 from kernscope.model.results import Stage
-from kernscope.process import children
+from kernscope.process import build_cache, children
 
 _log = logging.getLogger(__name__)
 
@@ -61,6 +61,7 @@ class ProgramJudge:
         self.env = devices.selecting(run.settings.device, device)
         self._builds = Builds(cases)
         self._traced: dict[Case, bool] = {}
+        self._has_company = run.has_company
         self._threads = children.Threads()
         self._built_ahead: set[Case] = set()
         self._tested_ahead: dict[Case, CommandError | None] = {}
@@ -76,7 +77,8 @@ class ProgramJudge:
                         self._execute(case, kernel.compile)
                     self._built_ahead.add(case)
                 try:
-                    self._execute(case, kernel.testcase)
+                    with self._alone_in_folder(case):
+                        self._execute(case, kernel.testcase)
                     self._tested_ahead[case] = None
                 except CommandError as error:
                     self._tested_ahead[case] = error
@@ -86,6 +88,7 @@ class ProgramJudge:
         free = [case for case in free if case.kernel.compile or case.kernel.testcase]
         if len(free) > 1:
             _log.info("compiling and testing %d kernels side by side", len(free))
+            self._has_company = True
             self._threads.each(build_and_test, free, workers)
 
     def compile(self, case: Case) -> None:
@@ -117,7 +120,8 @@ class ProgramJudge:
             return True
         _log.info("testing %s", case.id)
         try:
-            self._execute(case, case.kernel.testcase)
+            with self._alone_in_folder(case):
+                self._execute(case, case.kernel.testcase)
         except CommandError as error:
             self._fail(case, error)
             return False
@@ -134,8 +138,9 @@ class ProgramJudge:
                 return str(error)
             return None
 
-        for command in case.kernel.testcase:
-            sanitizer.check(case, self._device, functools.partial(run_under, command))
+        with self._alone_in_folder(case):
+            for command in case.kernel.testcase:
+                sanitizer.check(case, self._device, functools.partial(run_under, command))
 
     def time(self, cases: Sequence[Case], timeout: float) -> None:
         """Run the testcases again and again, in turn. The first case is the baseline."""
@@ -155,8 +160,19 @@ class ProgramJudge:
                     case.fail_timing(str(error))
         fewest = rounds.fewest_for_interval(cases) if len(cases) > 1 else _FEWEST_RUNS_ALONE
         count = self._settings.iterations or fewest
-        rounds.sample(cases, self._settings, self._take_block, rounds=count)
+
+        def take_block(case: Case, number: int) -> None:
+            with self._alone_in_folder(case):
+                self._take_block(case, number)
+
+        rounds.sample(cases, self._settings, take_block, rounds=count)
         self._run.device = devices.with_live_state(self._device)
+
+    def _alone_in_folder(self, case: Case) -> contextlib.AbstractContextManager[object]:
+        """Testcases that ran at once in one folder could pass on each other's files."""
+        if not self._has_company:
+            return contextlib.nullcontext()
+        return build_cache.locked(Path(case.kernel.cwd))
 
     def _take_block(self, case: Case, number: int) -> None:
         if not self._restore(case):

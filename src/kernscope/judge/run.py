@@ -43,6 +43,7 @@ class Run:
     def __init__(self, site: Site, settings: Settings, warnings: Iterable[str]) -> None:
         self._site, self._asked = site, settings
         self.nursery = site.nursery
+        self.has_company = site.turn is not None
         self.folder = site.workspace.folder
         self.settings = settings
         if site.gpu is not None:

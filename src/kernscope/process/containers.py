@@ -27,6 +27,7 @@ class Container(Struct, frozen=True, kw_only=True):
     """Folders are mounted at their own paths. Variables in `inherit` are passed by name alone.
 
     It has no network unless it is given a `port` or the host's. With no `gpus` it has them all.
+    Where the container's root is the caller, only `as_caller` overrides the image's own user.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Container(Struct, frozen=True, kw_only=True):
     host_network: bool = False
     kind: DeviceKind = "cpu"
     gpus: Sequence[str] = ()
+    as_caller: bool = False
     extra: Sequence[str] = ()
 
 
@@ -60,7 +62,7 @@ class Engine(Struct, frozen=True):
             # The image has no such user, and torch asks for a name and a home.
             words += ["--user", f"{os.getuid()}:{os.getgid()}"]
             env = {"USER": "kernscope", "HOME": "/tmp", **env}
-        else:  # and not the image's own user, who could not write the caller's folders
+        elif box.as_caller:
             words += ["--user", "0:0"]
         if box.port and not box.host_network:
             words += ["--publish", f"127.0.0.1:{box.port}:{box.port}"]

@@ -75,8 +75,10 @@ def new_folder(parent: Path, name: str) -> Path:
     """Make a folder that no other run has, adding a number to `name` if need be."""
     try:
         parent.mkdir(parents=True, exist_ok=True)
+        # `..` needs the folders on its way, which a container or another machine lacks.
+        parent = parent.resolve() if ".." in parent.parts else parent.absolute()
         for number in itertools.count(1):
-            folder = parent.absolute() / (name if number == 1 else f"{name}_{number}")
+            folder = parent / (name if number == 1 else f"{name}_{number}")
             with contextlib.suppress(FileExistsError):
                 folder.mkdir()
                 break

@@ -24,7 +24,7 @@ from kernscope.model.settings import NOTICE
 from kernscope.process import children
 from kernscope.remote import kit, messages, nodes, parcels, probe, relay
 from kernscope.remote.crew import Crew, Ending, LostError
-from kernscope.remote.luggage import Luggage, Selection, to_send, whole
+from kernscope.remote.luggage import TOO_LARGE, Luggage, Selection, to_send, whole
 from kernscope.remote.messages import Request
 from kernscope.remote.nodes import Node, Wish
 
@@ -83,8 +83,8 @@ class Cluster(Crew):
         self.seen = set(unless_seen if all(system.sees_files for system in systems) else ())
 
     def start(self, number: int, request: Request, luggage: Luggage) -> None:
-        shared = self._config.shared_storage
-        staying = luggage.staying | ({whole(Path(shared).expanduser())} if shared else set())
+        shared = [Path(text).expanduser() for text in [self._config.shared_storage] if text]
+        staying = luggage.staying | {*map(whole, shared), *map(Path.resolve, shared)}
 
         def travels(path: Path) -> bool:
             return path not in self.seen and staying.isdisjoint([path, *path.parents])
@@ -103,7 +103,7 @@ class Cluster(Crew):
             turns="",
             place=self._environment.place,
             sent=tuple(map(str, paths)),
-            returned=(workspace,) if workspace else (),
+            returned=workspace,
             staying=tuple(map(str, staying)),
         )
         resources = dict(self.reserved)
@@ -131,7 +131,13 @@ class Cluster(Crew):
 
     def folders_of(self, luggage: Luggage) -> dict[Path, Selection]:
         own = luggage.working | luggage.others
-        return {path: sent[0] for path, sent in self._folders.items() if path in own}
+        # A file that a command names is sent even from a folder that is not.
+        reached = {folder for path in own for folder in (path, *path.parents)}
+        return {
+            path: selection._replace(left=[each for each in selection.left if each not in reached])
+            for path, (selection, _) in self._folders.items()
+            if path in own
+        }
 
     def interrupt(self) -> None:
         for reference in self._running:
@@ -157,6 +163,8 @@ class Cluster(Crew):
             return ray.put(parcels.pack([path]))
         if path not in self._folders:
             selection = to_send(path, staying)
+            if selection.is_large:
+                _log.warning("%s", TOO_LARGE.format(path))
             self._folders[path] = selection, ray.put(parcels.pack(selection.sent))
         return self._folders[path][1]
 

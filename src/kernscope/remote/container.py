@@ -88,6 +88,7 @@ class Image:
             host_network=self._environment.host_network,
             kind=gpu.kind if gpu else "cpu",
             gpus=gpus,
+            as_caller=True,
             extra=[*extra, *self._environment.engine_arguments],
         )
 

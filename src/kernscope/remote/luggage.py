@@ -19,6 +19,9 @@ _SYSTEM = tuple(
 )
 MOST_BYTES, _MOST_FILES, _SMALL_BYTES = 100 << 20, 10_000, 1 << 20
 _MOST_ENTRIES = 10 * _MOST_FILES
+TOO_LARGE = (
+    "{} is too large to send whole; if the nodes see it, name it as ray_config.shared_storage_path"
+)
 
 
 class Luggage(Struct, frozen=True):

@@ -36,7 +36,7 @@ class Request(Struct, frozen=True, kw_only=True):
     gpu: int | None = None
     place: Place | None = None
     sent: tuple[str, ...] = ()
-    returned: tuple[str, ...] = ()
+    returned: str | None = None
     staying: tuple[str, ...] = ()
 
 

@@ -25,7 +25,7 @@ class Mirror:
         self._root = str(Path(home, parcels.FILES))
 
     def arriving(self, request: Request) -> Request:
-        if not (mirrored := [*request.sent, *request.returned]):
+        if not (mirrored := [*request.sent, *filter(None, [request.returned])]):
             return request
         staying = f"(?!{_any_of(request.staying)})" if request.staying else ""
         # A whole path, which may follow a flag such as -I with no space.
