@@ -20,7 +20,7 @@ SYSTEM = {Path("/usr"), Path(sys.base_prefix), *(path for path in _TOP if not pa
 
 
 @contextlib.contextmanager
-def imported(root, *variables, with_links=True):
+def imported(root, *variables, with_links=True, user=0):
     """The name of an image of the folder `root`. Its links are those of this machine, as /lib."""
     need("podman", "runc")
     os.environ["CONTAINERS_CONF"] = str(Path(write("containers.conf", _SETTINGS)).absolute())
@@ -32,7 +32,7 @@ def imported(root, *variables, with_links=True):
         archive.add(root, ".")
     image = f"localhost/kernscope-test-{os.getpid()}"
     changes = [f"--change=ENV {variable}" for variable in variables]
-    changes.append("--change=USER 4242")  # who is not the caller
+    changes.append(f"--change=USER {user}")
     subprocess.run(["podman", "import", "-q", *changes, "image.tar", image], check=True)
     try:
         yield image

@@ -44,7 +44,7 @@ def image(monkeypatch):
     # An older kernscope in the image must not be the one that judges.
     write("root/site/kernscope/__init__.py", "raise SystemExit('this is the old one')")
     variables = ("PATH=/bin.d:/usr/bin:/bin", "PYTHONPATH=/site", "IN_THE_IMAGE=yes")
-    with images.imported("root", *variables, "OMP_NUM_THREADS=1") as name:
+    with images.imported("root", *variables, "OMP_NUM_THREADS=1", user=4242) as name:
         container = {"engine": "podman", "extra_args": mounts}
         write("c.yaml", yaml.safe_dump({"scheduler": {"container": container}}))
         yield name
