@@ -22,7 +22,7 @@ def test_an_agent_profiles_a_program_and_judges_kernels():
     visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
     with mcp_client.over_stdio(".", visible) as agent:
         gpu = agent.call("hardware_spec")["gpu"]
-        asked = {"command": f"{program} plain 6", "metrics": [MOVED], "kernel": "^halve"}
+        asked = {"command": f"{program} plain 6", "metrics": [MOVED], "kernel": ["^halve"]}
         profile = agent.call("profile_metrics", **asked)
         compared = agent.call("compare", kernel_paths=kernels)
     assert gpu["device"]["kind"] == "cuda" and 10 < gpu["state"]["temperature_c"] < 100
