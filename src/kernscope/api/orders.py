@@ -19,8 +19,9 @@ from kernscope.model.inputs import Inputs, MadeInputs, SavedInputs
 from kernscope.model.kernels import Kernel, KernelSpec, Target, Written
 from kernscope.model.settings import Settings
 from kernscope.process import variables
+from kernscope.process.files import whole
 from kernscope.remote import messages
-from kernscope.remote.luggage import Luggage, belongs_to_system, whole
+from kernscope.remote.luggage import Luggage, belongs_to_system
 
 _HOME = re.compile(r"^~(?=/|$)|\$HOME\b|\$\{HOME\}")
 

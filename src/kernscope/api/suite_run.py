@@ -19,7 +19,6 @@ from kernscope.model.words import counted
 from kernscope.process import build_cache, files, workspace
 from kernscope.process.workspace import Workspace
 from kernscope.remote.crew import LostError
-from kernscope.remote.luggage import whole
 
 _log = logging.getLogger(__name__)
 
@@ -30,8 +29,10 @@ class SuiteRun(contextlib.ExitStack):
         super().__init__()
         self._digests = digests
         self._open: dict[str, Workspace] = {}
+        self._while_empty = self.enter_context(contextlib.ExitStack())
         found = self._unfinished(parent, key) if resume else None
-        self.folder, self._progress = found or self._new(parent, key)
+        self._workspace, self._progress = found or self._new(parent, key)
+        self.folder = self._workspace.folder
         self.callback(self._discard_open)
         self.problems = {
             name: structs.replace(done.problem, resumed=True)
@@ -70,33 +71,29 @@ class SuiteRun(contextlib.ExitStack):
             self._check_device(outcome)
             self.problems[name] = _summary(name, outcome, candidates)
         self._progress.done[name] = Done(self._digests[name], self.problems[name])
-        self._write(suite_folder.PROGRESS, self._progress)
+        self._while_empty.close()
+        self._save_progress()
 
     def publish(self, result: SuiteResult) -> None:
         self._progress.finished = all(problem.verdict != "pending" for problem in result.problems)
-        self._write(suite_folder.REPORT, suite_folder.report(result))
-        self._write(suite_folder.PROGRESS, self._progress)
-        files.point_latest_at(self.folder)
+        self._workspace.publish(suite_folder.REPORT, documents.encode(suite_folder.report(result)))
+        self._save_progress()
 
-    def _unfinished(self, parent: Path, key: str) -> tuple[Path, Progress] | None:
+    def _unfinished(self, parent: Path, key: str) -> tuple[Workspace, Progress] | None:
         """The newest run of this suite, if it can go on and no process is working on it."""
-        for folder in sorted(whole(parent).glob("suite_*"), reverse=True):
+        for folder in sorted(files.whole(parent).glob("suite_*"), reverse=True):
             progress = suite_folder.read_progress(folder)
             if progress and progress.key == key:
                 lock = build_cache.locked(folder, wait=False)
-                return (
-                    (folder, progress)
-                    if not progress.finished and self.enter_context(lock)
-                    else None
-                )
+                if progress.finished or not self.enter_context(lock):
+                    return None
+                return Workspace(str(folder), folder.name.removeprefix("suite_")), progress
         return None
 
-    def _new(self, parent: Path, key: str) -> tuple[Path, Progress]:
-        progress = Progress(key=key)
-        opening = workspace.opened(parent, "suite", has_results=lambda: bool(progress.done))
-        folder = self.enter_context(opening).folder
-        self.enter_context(build_cache.locked(folder))
-        return folder, progress
+    def _new(self, parent: Path, key: str) -> tuple[Workspace, Progress]:
+        made = self._while_empty.enter_context(workspace.opened(parent, "suite"))
+        self.enter_context(build_cache.locked(made.folder))
+        return made, Progress(key=key)
 
     def _discard_open(self) -> None:
         for unfinished in self._open.values():
@@ -114,8 +111,8 @@ class SuiteRun(contextlib.ExitStack):
                 "pass --no-resume to start anew"
             )
 
-    def _write(self, name: str, document: object) -> None:
-        files.write_whole(self.folder / name, documents.encode(document))
+    def _save_progress(self) -> None:
+        files.write_whole(self.folder / suite_folder.PROGRESS, documents.encode(self._progress))
 
 
 def _summary(name: str, result: CompareResult, names: Sequence[str]) -> SuiteProblem:

@@ -4,9 +4,7 @@ import shlex
 
 from kernscope.analysis.projection import Gain, is_same_device
 from kernscope.formats.extracted_folder import NOTE, Record
-from kernscope.model.extraction import (
-    Projection,
-)
+from kernscope.model.extraction import Projection
 from kernscope.model.results import Comparison, RunInfo
 from kernscope.model.words import counted
 from kernscope.present.extraction import device_of

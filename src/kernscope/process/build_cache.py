@@ -1,4 +1,4 @@
-"""Native code that is compiled on first use, under a lock, and kept."""
+"""What is made on first use and kept: native code, and the folders that are lent elsewhere."""
 
 import contextlib
 import fcntl
@@ -7,8 +7,11 @@ import os
 import platform
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+
+import msgspec
 
 from kernscope.model.errors import MachineError
 from kernscope.process import children
@@ -28,7 +31,25 @@ def cache_folder(name: str, key: bytes) -> Path:
     return cache_root() / f"{name}-{hashlib.sha256(key).hexdigest()[:16]}"
 
 
-def make(folder: Path) -> None:
+def filled(name: str, key: object, fill: Callable[[Path], None]) -> Path:
+    """The folder of `key`, which is whole or absent, and which a container's user can read."""
+    folder = cache_folder(name, msgspec.json.encode(key))
+    if folder.exists():
+        return folder
+    _make(folder.parent)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".draft-") as draft:
+        whole = Path(draft, name)
+        whole.mkdir()
+        fill(whole)
+        try:
+            whole.rename(folder)
+        except OSError:
+            if not folder.exists():  # or another run was first
+                raise
+    return folder
+
+
+def _make(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -101,7 +122,7 @@ def built(
     if target.exists():
         return target
     folder = target.parent
-    make(folder)
+    _make(folder)
     with locked(folder):
         if not target.exists():
             draft = folder / f"draft-{os.getpid()}{target.suffix}"

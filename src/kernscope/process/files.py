@@ -62,6 +62,12 @@ def missing_file(path: Path) -> str:
         return otherwise
 
 
+def whole(path: Path) -> Path:
+    """Absolute and without `..`, which needs the folders on its way. It keeps links if it can."""
+    short = Path(os.path.normpath(path.absolute()))
+    return short if short.resolve() == path.resolve() else path.resolve()
+
+
 def numeric_order(path: Path) -> list[str]:
     """A key that puts rank2 before rank10."""
     return [word.zfill(24) if word.isdigit() else word for word in re.split(r"(\d+)", str(path))]
@@ -75,8 +81,7 @@ def new_folder(parent: Path, name: str) -> Path:
     """Make a folder that no other run has, adding a number to `name` if need be."""
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        # `..` needs the folders on its way, which a container or another machine lacks.
-        parent = parent.resolve() if ".." in parent.parts else parent.absolute()
+        parent = whole(parent)  # a container or another machine may be given it
         for number in itertools.count(1):
             folder = parent / (name if number == 1 else f"{name}_{number}")
             with contextlib.suppress(FileExistsError):

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -41,17 +41,13 @@ class Workspace(Struct, frozen=True):
 
 
 @contextlib.contextmanager
-def opened(
-    parent: Path, label: str, has_results: Callable[[], bool] = lambda: False
-) -> Iterator[Workspace]:
-    """A run that is refused or interrupted before it has any result leaves no folder."""
+def opened(parent: Path, label: str) -> Iterator[Workspace]:
+    """A run that is refused or interrupted within this block leaves no folder."""
     made = [each for each in (parent, *parent.parents) if not each.exists()]
     workspace = Workspace.new(parent, label)
     try:
         yield workspace
     except (KernscopeError, KeyboardInterrupt):
-        if has_results():
-            raise
         workspace.discard()
         with contextlib.suppress(OSError):
             for each in made:

@@ -22,9 +22,10 @@ from kernscope.model.environment import Environment
 from kernscope.model.errors import MachineError
 from kernscope.model.settings import NOTICE
 from kernscope.process import children
+from kernscope.process.files import whole
 from kernscope.remote import kit, messages, nodes, parcels, probe, relay
 from kernscope.remote.crew import Crew, Ending, LostError
-from kernscope.remote.luggage import TOO_LARGE, Luggage, Selection, to_send, whole
+from kernscope.remote.luggage import TOO_LARGE, Luggage, Selection, to_send
 from kernscope.remote.messages import Request
 from kernscope.remote.nodes import Node, Wish
 
@@ -76,8 +77,9 @@ class Cluster(Crew):
         free = Node("", ray.available_resources())
         if not free.room_for(self.reserved):
             _log.log(NOTICE, "the Ray cluster is busy, so the job waits for its turn")
-        systems = self._systems(fitting, [*kit.CORE, *packages], unless_seen)
-        lacking = {name for system in systems for name in system.lacks([*kit.CORE, *packages])}
+        needed = [*kit.CORE, *packages]
+        systems = self._systems(fitting, needed, unless_seen)
+        lacking = {name for system in systems for name in system.lacks(needed)}
         folder = kit.made_for(systems[0], sorted(lacking))
         self._kit = ray.put(parcels.pack(filter(Path.is_file, folder.rglob("*")), folder))
         self.seen = set(unless_seen if all(system.sees_files for system in systems) else ())

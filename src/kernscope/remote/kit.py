@@ -7,8 +7,7 @@ import os
 import re
 import shutil
 import sys
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -88,35 +87,18 @@ def made_for(system: System, lacking: Sequence[str]) -> Path:
     package = Path(__file__).parents[1]
     own = sorted(path for path in package.rglob("*") if _is_source(path))
     digest = hashlib.sha256(b"".join(bytes(path) + path.read_bytes() for path in own)).hexdigest()
-    versions = {name: _installed(name)[0] for name in lent}
+    installed = {name: _installed(name) for name in lent}
+    versions = {name: version for name, (version, _) in installed.items()}
     key = [digest, versions, fetched, system.version, system.machine, system.libc]
 
     def fill(folder: Path) -> None:
-        for part in (package, *(part for name in lent for part in _installed(name)[1])):
+        for part in (package, *(part for _, parts in installed.values() for part in parts)):
             copy(part, folder / part.name)
         if fetched:
             _fetch(fetched, system, folder)
         (folder / children.KIT_MARK).touch()
 
-    return cached("kit", key, fill)
-
-
-def cached(name: str, key: object, fill: Callable[[Path], None]) -> Path:
-    """A folder that is whole or absent, and that a container's user can read."""
-    folder = build_cache.cache_folder(name, msgspec.json.encode(key))
-    if folder.exists():
-        return folder
-    build_cache.make(folder.parent)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".draft-") as draft:
-        whole = Path(draft, name)
-        whole.mkdir()
-        fill(whole)
-        try:
-            whole.rename(folder)
-        except OSError:
-            if not folder.exists():  # or another run was first
-                raise
-    return folder
+    return build_cache.filled("kit", key, fill)
 
 
 def copy(source: Path, target: Path, *ignored: str) -> None:

@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 from kernscope.model.errors import MachineError
-from kernscope.process import children
+from kernscope.process import build_cache, children
 from kernscope.remote import kit
 
 _UNUSED = ("site-packages", "dist-packages", "test", "idlelib", "tkinter", "ensurepip", "*.a")
@@ -51,7 +51,7 @@ def launcher(packages: Path) -> Path:
         script.chmod(0o755)
 
     key = [str(program), program.stat().st_mtime_ns, sorted(p.name for p in packages.iterdir())]
-    return kit.cached("python", key, fill) / "bin/python"
+    return build_cache.filled("python", key, fill) / "bin/python"
 
 
 def _loaded_by(binaries: list[Path]) -> list[Path]:

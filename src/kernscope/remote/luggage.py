@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from kernscope.model.settings import OUTPUT_DIR
+from kernscope.process.files import whole
 
 _SYSTEM = tuple(
     Path("/", name)
@@ -45,13 +46,7 @@ class Luggage(Struct, frozen=True):
         return cls(kept(working), kept(others))
 
     def __or__(self, other: "Luggage") -> "Luggage":
-        return Luggage(self.working | other.working, self.others | other.others)
-
-
-def whole(path: Path) -> Path:
-    """Absolute and without `..`, which needs the folders on its way. It keeps links if it can."""
-    short = Path(os.path.normpath(path.absolute()))
-    return short if short.resolve() == path.resolve() else path.resolve()
+        return Luggage(*map(frozenset.union, structs.astuple(self), structs.astuple(other)))
 
 
 def belongs_to_system(path: Path) -> bool:

@@ -12,8 +12,9 @@ from kernscope.formats.traces.reading import Reading, read_alone
 from kernscope.formats.traces.source import Source
 from kernscope.model.errors import KernscopeError, UsageError
 from kernscope.model.timeline import Timeline
+from kernscope.process.files import whole
 from kernscope.remote.crew import Crew, Task
-from kernscope.remote.luggage import Luggage, whole
+from kernscope.remote.luggage import Luggage
 
 
 class Rank(Struct, frozen=True):

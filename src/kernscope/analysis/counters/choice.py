@@ -77,16 +77,19 @@ def pattern_of(text: str) -> re.Pattern[str]:
 def matching(names: Sequence[str], text: str) -> list[int]:
     """The kernel of exactly that name; else those that have the text or the pattern; else those
     that a report shortens to it."""
+
+    def shown() -> list[int]:
+        return [at for at, name in enumerate(names) if short_name(name) == text]
+
     exact = [at for at, name in enumerate(names) if name == text]
-    shown = [at for at, name in enumerate(names) if short_name(name) == text]
     try:
         pattern = pattern_of(text)
     except UsageError:
-        if not (shown or any(text in name for name in names)):
+        if not (any(text in name for name in names) or shown()):
             raise
         pattern = re.compile(re.escape(text))
     found = [at for at, name in enumerate(names) if text in name or pattern.search(name)]
-    return exact or found or shown
+    return exact or found or shown()
 
 
 def dispatch_ranges(texts: Sequence[int | str]) -> list[tuple[int, float]]:

@@ -1,12 +1,12 @@
 """The files that an answer points to."""
 
-import time
 from pathlib import Path
 
 from kernscope.formats import documents, whole_results
 from kernscope.formats.whole_results import Result
 from kernscope.model.settings import OUTPUT_DIR
 from kernscope.process import files
+from kernscope.process.workspace import Workspace
 
 
 def absolute(path: str) -> Path:
@@ -21,7 +21,7 @@ class Home:
         files.check_writable(self.path / "result.json", "output_dir")
 
     def new_folder(self, label: str) -> Path:
-        return files.new_folder(self.path, f"{label}_{time.strftime('%Y%m%d_%H%M%S')}")
+        return Workspace.new(self.path, label).folder
 
     def keep(self, label: str, result: Result) -> str:
         return save(self.new_folder(label) / f"{label}.json", whole_results.document_of(result))
