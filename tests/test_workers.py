@@ -96,6 +96,17 @@ def test_a_testcase_does_not_pass_on_a_file_that_its_neighbour_wrote(command):
     assert [kernel.verdict for kernel in result.kernels] == ["incorrect", "correct"]
 
 
+@pytest.mark.parametrize("perf", [False, True])
+@pytest.mark.parametrize("command", [kernscope.analyze, kernscope.compare])
+def test_nor_on_a_file_that_only_their_scripts_name(command, perf):
+    config = programs(
+        wrong=("", "echo 1 > ../out; sleep 1; grep 2 ../out"),
+        right=("", "sleep 0.5; echo 2 > ../out; grep 2 ../out"),
+    )
+    result = command(kernel_config=config, workers=2, perf=perf, iterations=1)
+    assert [kernel.verdict for kernel in result.kernels] == ["incorrect", "correct"]
+
+
 @pytest.mark.parametrize(
     ("kernels", "groups"),
     [
@@ -106,6 +117,7 @@ def test_a_testcase_does_not_pass_on_a_file_that_its_neighbour_wrote(command):
         ([("p", "make", "../bin/x"), ("q", "make", "../bin/x")], [[0, 1]]),
         ([("p", "sh -c 'make; cp x ../x'", "./t"), ("q", "", "sh -c 'nice ../x'")], [[0, 1]]),
         ([("p", "", "./a --to=../out"), ("q", "", "./b --to=../out")], [[0, 1]]),
+        ([("p", "", "./a /dev/shm/out"), ("q", "", "./b /dev/shm/out")], [[0, 1]]),
         (
             [("p", "", "python ../t.py /dev/null"), ("q", "", "python ../t.py /dev/null")],
             [[0], [1]],
@@ -129,7 +141,40 @@ def test_only_kernels_that_cannot_overwrite_each_other_go_side_by_side(kernels, 
         )
         for folder, build, test in kernels
     ]
-    assert lanes.lanes(made) == groups
+    assert lanes.lanes(made, timed=True) == groups
+
+
+@pytest.mark.parametrize(
+    ("line", "is_shared"),
+    [
+        ("./k > ../out", True),
+        ('fopen("/tmp/out.bin", "wb");', True),
+        ("cd /tmp", True),
+        ("torch.save(y, '/dev/shm/y.pt')", True),
+        ("cp y ~/y", True),
+        ("cp y ${HOME}/y", True),
+        ("#!/bin/sh\n./k > out/y 2> /dev/null", False),
+        ('#include "../common.cuh"\nint half = n /two; // a/b /* c */ //d', False),
+        ("date >> ../log; ./k > /tmp/out.$$", False),
+        ("\0 /tmp/out", False),
+    ],
+)
+@pytest.mark.parametrize("file", ["source", "script", "Makefile"])
+def test_without_timing_the_paths_inside_a_kernels_files_count(file, line, is_shared):
+    made = [
+        Kernel(
+            spec=KernelSpec(id="k", place=""),
+            type="cuda",
+            cwd=str(Path(folder).absolute()),
+            sources=(str(Path(folder, "source").absolute()),),
+            testcase=(Command(("sh", "script"), ""),),
+        )
+        for folder in "pq"
+    ]
+    for folder in "pq":
+        write(f"{folder}/{file}", line)
+    assert lanes.lanes(made, timed=False) == ([[0, 1]] if is_shared else [[0], [1]])
+    assert lanes.lanes(made, timed=True) == [[0], [1]]
 
 
 def test_a_suite_imports_side_by_side_and_times_one_problem_at_once(tmp_path):

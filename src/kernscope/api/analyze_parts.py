@@ -30,7 +30,7 @@ def gathered(
         return dispatch.one(job, order, folder)
     checked = structs.replace(config, warnings=[])
     kernels = prepare.prepare(checked) if where.name == "local" else prepare.outline(config)
-    groups = lanes.lanes(kernels)
+    groups = lanes.lanes(kernels, timed=order.settings.perf)
     names = {", ".join(f"{kernels[n].spec.id} ({n})" for n in group): group for group in groups}
     errands = {name: Errand(_part(order, group), lambda: folder) for name, group in names.items()}
     outcomes: dict[str, AnalyzeResult | KernscopeError] = {}

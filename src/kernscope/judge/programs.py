@@ -83,7 +83,7 @@ class ProgramJudge:
                 except CommandError as error:
                     self._tested_ahead[case] = error
 
-        groups = lanes.lanes([case.kernel for case in cases])
+        groups = lanes.lanes([case.kernel for case in cases], timed=self._settings.perf)
         free = [cases[group[0]] for group in groups if len(group) == 1]
         free = [case for case in free if case.kernel.compile or case.kernel.testcase]
         if len(free) > 1:
