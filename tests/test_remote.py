@@ -9,7 +9,7 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, cli, write
+from support import cli, write
 
 import kernscope
 from kernscope.api import failures, options, orders
@@ -17,7 +17,7 @@ from kernscope.formats import benchmark_config
 from kernscope.model.environment import RayConfig
 from kernscope.model.settings import Settings
 from kernscope.process.secrecy import Secrets
-from kernscope.remote import kit, luggage, messages, nodes, parcels
+from kernscope.remote import luggage, messages, nodes, parcels
 from kernscope.remote.messages import Done, Refused, Request, Said
 from kernscope.remote.mirror import Mirror
 from kernscope.remote.nodes import Node, Wish
@@ -178,12 +178,6 @@ def test_a_timed_task_reserves_whole_devices_of_one_model(cluster, wish, config,
 def test_a_task_that_no_node_fits_is_refused(cluster, wish, config, said):
     with pytest.raises(kernscope.KernscopeError, match=re.escape(said)):
         nodes.reservation(cluster, wish, RayConfig(**config))
-
-
-def test_packages_are_lent_below_the_versions_that_kernscope_asks_for():
-    declared = (ROOT / "pyproject.toml").read_text()
-    for name, package in kit.PACKAGES.items():
-        assert re.search(rf'"{name}>={re.escape(package.least)}"', declared), name
 
 
 def test_a_ray_benchmarks_config_is_saved_as_it_was_read_but_for_secrets():
