@@ -12,9 +12,9 @@ from kernscope.model.kernels import Command, Kernel
 
 # The paths in a word such as -I../include, --data=in.bin or a:b, or in a line for a shell.
 _PIECE = re.compile(r"(?:-[IL]|-isystem)?([^\s=:,;'\"<>|&()]+)")
-_ONLY_READ = re.compile(r"(/usr(/local)?)?/bin/|/dev/(?!shm\b)|.*\.(py|sh|h|hpp|cuh)$")
-# A file that is only added to, and one that has its process's id in its name.
-_HARMLESS = re.compile(r">> *[^\s;|&]+|(?<![^\s;|&])[^\s;|&]*\$\$")
+_ONLY_READ = re.compile(r"(/usr(/local)?)?/bin/|/dev/(?!shm\b)|.*\.(py|sh)$")
+# A file that is only included or added to, and one that has its process's id in its name.
+_HARMLESS = re.compile(r'#include *"[^"\n]*"|>> *[^\s;|&]+|(?<![^\s;|&])[^\s;|&]*\$\$')
 _MOST_SCRIPT_BYTES = 1 << 20
 
 
