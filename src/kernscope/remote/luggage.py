@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from kernscope.model.settings import OUTPUT_DIR
 from kernscope.process.files import whole
@@ -46,7 +46,9 @@ class Luggage(Struct, frozen=True):
         return cls(kept(working), kept(others))
 
     def __or__(self, other: "Luggage") -> "Luggage":
-        return Luggage(*map(frozenset.union, structs.astuple(self), structs.astuple(other)))
+        return Luggage(
+            self.working | other.working, self.others | other.others, self.staying | other.staying
+        )
 
 
 def belongs_to_system(path: Path) -> bool:
